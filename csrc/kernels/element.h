@@ -1,0 +1,20 @@
+// The element types that kernels load and store. All arithmetic is in float32.
+#pragma once
+
+#include <cstdint>
+
+namespace softnpu::kernels {
+
+using Index = std::int64_t;
+
+enum class Element { kFloat16, kBFloat16, kFloat32 };
+
+struct Float16 {
+  std::uint16_t bits;
+};
+
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+}  // namespace softnpu::kernels

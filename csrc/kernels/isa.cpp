@@ -1,0 +1,85 @@
+#include "kernels/isa.h"
+
+#include <atomic>
+
+#include "kernels/kernel_table.h"
+
+#if defined(__aarch64__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
+namespace softnpu::kernels {
+
+extern const KernelTable portable_kernels;
+extern const KernelTable avx2_kernels;
+extern const KernelTable avx512_kernels;
+extern const KernelTable neon_kernels;
+
+namespace {
+
+struct Isa {
+  std::string_view name;
+  const KernelTable* kernels;
+  bool multiplies_bfloat16 = false;
+};
+
+std::vector<Isa> detect_isas() {
+  std::vector<Isa> isas = {{"portable", &portable_kernels}};
+#if defined(__x86_64__)
+  // Every CPU with AVX2 and FMA has F16C, which not every compiler can ask about.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    isas.push_back({"avx2", &avx2_kernels});
+  }
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+      __builtin_cpu_supports("avx512dq")) {
+    isas.push_back({"avx512", &avx512_kernels, __builtin_cpu_supports("avx512bf16") != 0});
+  }
+#elif defined(__aarch64__)
+  isas.push_back({"neon", &neon_kernels, (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0});
+#endif
+  return isas;
+}
+
+const std::vector<Isa>& isas() {
+  static const auto* detected = new std::vector<Isa>(detect_isas());  // Outlives every thread.
+  return *detected;
+}
+
+std::atomic<const Isa*> selected = nullptr;
+
+const Isa& active() {
+  const Isa* isa = selected;
+  return isa != nullptr ? *isa : isas().back();
+}
+
+}  // namespace
+
+std::vector<std::string_view> available_isas() {
+  std::vector<std::string_view> names;
+  for (const Isa& isa : isas()) names.push_back(isa.name);
+  return names;
+}
+
+std::string_view active_isa() {
+  return active().name;
+}
+
+bool select_isa(std::string_view name) {
+  for (const Isa& isa : isas()) {
+    if (isa.name != name) continue;
+    selected = &isa;
+    return true;
+  }
+  return false;
+}
+
+bool has_bfloat16_instructions() {
+  return active().multiplies_bfloat16;
+}
+
+void matmul(const Matmul& product) {
+  active().kernels->matmul(product);
+}
+
+}  // namespace softnpu::kernels

@@ -1,0 +1,39 @@
+// Matrix products that accumulate in float32 and round once.
+#pragma once
+
+#include "kernels/element.h"
+
+namespace softnpu::kernels {
+
+// A batch of matrices. Strides count elements; 0 repeats.
+struct Matrices {
+  void* data = nullptr;
+  Index batch_stride = 0;
+  Index row_stride = 0;
+  Index column_stride = 0;
+};
+
+// out = alpha * left * right + beta * addend, for left m x k and right k x n; no size is 0.
+// `left` and `right` each need one unit stride. `addend` may be absent, or be `out` itself; `out`
+// overlaps nothing else.
+struct Matmul {
+  Element element = Element::kFloat16;  // Float16 or bfloat16, for all four.
+  Index batches = 1;
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  Matrices left;
+  Matrices right;
+  Matrices addend;
+  Matrices out;
+  float alpha = 1;
+  float beta = 1;
+};
+
+// With m or n up to this, the large operand is streamed once instead of being packed.
+inline constexpr Index kThinRows = 8;
+
+// The result does not depend on the number of threads.
+void matmul(const Matmul& product);
+
+}  // namespace softnpu::kernels

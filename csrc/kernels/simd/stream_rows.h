@@ -1,0 +1,100 @@
+// Products of a few float32 rows with a large 16-bit matrix, which is read once, in memory order.
+#pragma once
+
+#include "kernels/simd/tile.h"
+
+namespace softnpu::kernels::SOFTNPU_ISA {
+
+// Rows of floats, each zero-padded to a multiple of kLanes.
+struct FloatRows {
+  float* data;
+  Index count;
+  Index stride;
+
+  float* operator[](Index row) const { return data + row * stride; }
+};
+
+template <int kRows, int kColumns, typename T>
+void dot_tile(const float* left, Index left_stride, Operand<T> right, Index depth, float* sums,
+              Index sums_stride) {
+  Vec tile[kRows][kColumns] = {};
+  const auto add_step = [&](Index step, Index count) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int column = 0; column < kColumns; ++column) {
+      __builtin_prefetch(right.at(step, column + kColumns));
+      const Vec weights = load(right.at(step, column), count);
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
+        tile[row][column] += load(left + row * left_stride + step) * weights;
+      }
+    }
+  };
+  Index step = 0;
+  for (; step + kLanes <= depth; step += kLanes) add_step(step, kLanes);
+  if (step < depth) add_step(step, depth - step);
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 8
+    for (int column = 0; column < kColumns; ++column) {
+      sums[row * sums_stride + column] = sum_lanes(tile[row][column]);
+    }
+  }
+}
+
+// sums = left * right, where each column of `right` is contiguous.
+template <typename T>
+void dot_columns(FloatRows left, Operand<T> right, Index depth, Index columns, FloatRows sums) {
+  constexpr int kColumns = 4;
+  constexpr int kRows = kRegisters / 8;
+  right.row_stride = 1;
+  const auto dot_all_rows = [&](Index column, auto tile_columns) {
+    for (Index row = 0; row < left.count; row += kRows) {
+      with_count<kRows>(left.count - row, [&](auto tile_rows) {
+        dot_tile<tile_rows, tile_columns>(left[row], left.stride, right.from(0, column), depth,
+                                          sums[row] + column, sums.stride);
+      });
+    }
+  };
+  Index column = 0;
+  for (; column + kColumns <= columns; column += kColumns) {
+    dot_all_rows(column, std::integral_constant<int, kColumns>{});
+  }
+  for (; column < columns; ++column) dot_all_rows(column, std::integral_constant<int, 1>{});
+}
+
+template <int kSteps, typename T>
+void add_scaled_step(FloatRows left, Index step, Operand<T> right, Index columns, FloatRows sums) {
+  const auto add_vector = [&](Index column, Index count) __attribute__((always_inline)) {
+    Vec weights[kSteps];
+#pragma GCC unroll 8
+    for (int offset = 0; offset < kSteps; ++offset) {
+      __builtin_prefetch(right.at(step + offset + kSteps, column), 0, 2);
+      weights[offset] = load(right.at(step + offset, column), count);
+    }
+    for (Index row = 0; row < left.count; ++row) {
+      Vec sum = load(sums[row] + column);
+#pragma GCC unroll 8
+      for (int offset = 0; offset < kSteps; ++offset) {
+        sum += broadcast(left[row][step + offset]) * weights[offset];
+      }
+      store(sums[row] + column, sum);
+    }
+  };
+  Index column = 0;
+  for (; column + kLanes <= columns; column += kLanes) add_vector(column, kLanes);
+  if (column < columns) add_vector(column, columns - column);
+}
+
+// sums += left * right, where each row of `right` is contiguous.
+template <typename T>
+void add_scaled_rows(FloatRows left, Operand<T> right, Index depth, Index columns, FloatRows sums) {
+  constexpr int kSteps = 8;
+  right.column_stride = 1;
+  Index step = 0;
+  for (; step + kSteps <= depth; step += kSteps) {
+    add_scaled_step<kSteps>(left, step, right, columns, sums);
+  }
+  for (; step < depth; ++step) add_scaled_step<1>(left, step, right, columns, sums);
+}
+
+}  // namespace softnpu::kernels::SOFTNPU_ISA

@@ -1,0 +1,187 @@
+// A vector of floats, and its loads and stores for each element type. All that differs between
+// instruction sets is in this file; the build compiles its users once for each, with SOFTNPU_ISA
+// naming the namespace.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include "kernels/element.h"
+
+#if defined(SOFTNPU_ISA_avx512) || defined(SOFTNPU_ISA_avx2)
+#include <immintrin.h>
+#elif defined(SOFTNPU_ISA_neon)
+#include <arm_neon.h>
+#endif
+
+namespace softnpu::kernels::SOFTNPU_ISA {
+
+#if defined(SOFTNPU_ISA_avx512)
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+#elif defined(SOFTNPU_ISA_avx2)
+inline constexpr int kLanes = 8;
+inline constexpr int kRegisters = 16;
+#elif defined(SOFTNPU_ISA_neon)
+inline constexpr int kLanes = 4;
+inline constexpr int kRegisters = 32;
+#else
+inline constexpr int kLanes = 4;
+inline constexpr int kRegisters = 16;
+#endif
+
+using Vec [[gnu::vector_size(4 * kLanes)]] = float;
+using Words [[gnu::vector_size(4 * kLanes)]] = std::uint32_t;
+using Halves [[gnu::vector_size(2 * kLanes)]] = std::uint16_t;
+
+template <typename To, typename From>
+To bits_as(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+inline Vec broadcast(float value) {
+  return value - Vec{};
+}
+
+inline Words zero_extend(Halves halves) {
+#if defined(SOFTNPU_ISA_avx512)
+  return bits_as<Words>(_mm512_cvtepu16_epi32(bits_as<__m256i>(halves)));
+#elif defined(SOFTNPU_ISA_avx2)
+  return bits_as<Words>(_mm256_cvtepu16_epi32(bits_as<__m128i>(halves)));
+#else
+  return __builtin_convertvector(halves, Words);
+#endif
+}
+
+inline Vec widen(Halves halves, BFloat16 /*type*/) {
+  return bits_as<Vec>(zero_extend(halves) << 16);
+}
+
+inline Halves narrow(Vec value, BFloat16 /*type*/) {
+  const auto bits = bits_as<Words>(value);
+  const Words nearest_even = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  const auto is_nan = (bits & 0x7fffffff) > 0x7f800000;
+  return __builtin_convertvector(is_nan ? Words{} + 0x7fc0 : nearest_even, Halves);
+}
+
+inline Vec widen(Halves halves, Float16 /*type*/) {
+#if defined(SOFTNPU_ISA_avx512)
+  return _mm512_cvtph_ps(bits_as<__m256i>(halves));
+#elif defined(SOFTNPU_ISA_avx2)
+  return _mm256_cvtph_ps(bits_as<__m128i>(halves));
+#elif defined(SOFTNPU_ISA_neon)
+  return vcvt_f32_f16(bits_as<float16x4_t>(halves));
+#else
+  const Words bits = zero_extend(halves);
+  const Words magnitude = bits & 0x7fff;
+  const Words normal = (magnitude << 13) + ((127 - 15) << 23);
+  const Words infinite = magnitude << 13 | 0x7f800000;
+  // Under 0.5's exponent, a mantissa counts in float16's smallest step.
+  const auto subnormal = bits_as<Words>(bits_as<Vec>(magnitude | 0x3f000000) - 0.5F);
+  const Words finite = magnitude < 0x0400 ? subnormal : normal;
+  return bits_as<Vec>((magnitude >= 0x7c00 ? infinite : finite) | (bits & 0x8000) << 16);
+#endif
+}
+
+inline Halves narrow(Vec value, Float16 /*type*/) {
+#if defined(SOFTNPU_ISA_avx512)
+  return bits_as<Halves>(_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(SOFTNPU_ISA_avx2)
+  return bits_as<Halves>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(SOFTNPU_ISA_neon)
+  return bits_as<Halves>(vcvt_f16_f32(value));
+#else
+  const auto bits = bits_as<Words>(value);
+  const Words magnitude = bits & 0x7fffffff;
+  const Words normal = (magnitude - ((127 - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  // Adding 0.5 rounds to float16's smallest step.
+  const Words subnormal = bits_as<Words>(bits_as<Vec>(magnitude) + 0.5F) - 0x3f000000;
+  const Words infinite = magnitude > 0x7f800000 ? Words{} + 0x7e00 : Words{} + 0x7c00;
+  const Words finite = magnitude < 0x38800000 ? subnormal : normal;
+  return __builtin_convertvector((magnitude >= 0x47800000 ? infinite : finite) | (bits >> 16 & 0x8000),
+                                 Halves);
+#endif
+}
+
+inline Vec load(const float* source) {
+  Vec value;
+  std::memcpy(&value, source, sizeof value);
+  return value;
+}
+
+template <typename T>
+Vec load(const T* source) {
+  Halves halves;
+  std::memcpy(&halves, source, sizeof halves);
+  return widen(halves, T{});
+}
+
+inline void store(float* target, Vec value) {
+  std::memcpy(target, &value, sizeof value);
+}
+
+template <typename T>
+void store(T* target, Vec value) {
+  const Halves halves = narrow(value, T{});
+  std::memcpy(target, &halves, sizeof halves);
+}
+
+// Up to `count` elements that lie `stride` apart; lanes past `count` are 0 and touch no memory.
+template <typename T>
+[[gnu::always_inline]] inline Vec load(const T* source, Index count, Index stride = 1) {
+  if (count >= kLanes && stride == 1) [[likely]] {
+    return load(source);
+  }
+  T gathered[kLanes] = {};
+  for (Index lane = 0; lane < kLanes && lane < count; ++lane) gathered[lane] = source[lane * stride];
+  return load(gathered);
+}
+
+template <typename T>
+[[gnu::always_inline]] inline void store(T* target, Vec value, Index count, Index stride = 1) {
+  if (count >= kLanes && stride == 1) [[likely]] {
+    return store(target, value);
+  }
+  T narrowed[kLanes];
+  store(narrowed, value);
+  for (Index lane = 0; lane < kLanes && lane < count; ++lane) target[lane * stride] = narrowed[lane];
+}
+
+using LaneNumbers = std::make_integer_sequence<int, kLanes>;
+
+// Lane i gets lane i ^ kDistance.
+template <int kDistance, int... kLane>
+Vec exchange(Vec value, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(value, value, (kLane ^ kDistance)...);
+}
+
+template <int kDistance = kLanes / 2>
+float sum_lanes(Vec value) {
+  if constexpr (kDistance == 0) {
+    return value[0];
+  } else {
+    return sum_lanes<kDistance / 2>(value + exchange<kDistance>(value, LaneNumbers{}));
+  }
+}
+
+// Swaps the off-diagonal blocks of every 2 x 2 grid of blocks that are kSize lanes wide.
+template <int kSize, int... kLane>
+void swap_blocks(Vec& upper, Vec& lower, std::integer_sequence<int, kLane...> /*lanes*/) {
+  const Vec first = upper;
+  upper = __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane - kSize : kLane)...);
+  lower = __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane : kLane + kSize)...);
+}
+
+template <int kSize = kLanes / 2>
+[[gnu::always_inline]] inline void transpose(Vec (&square)[kLanes]) {
+  if constexpr (kSize > 0) {
+#pragma GCC unroll 16
+    for (int row = 0; row < kLanes; ++row) {
+      if ((row & kSize) == 0) swap_blocks<kSize>(square[row], square[row + kSize], LaneNumbers{});
+    }
+    transpose<kSize / 2>(square);
+  }
+}
+
+}  // namespace softnpu::kernels::SOFTNPU_ISA

@@ -1,0 +1,290 @@
+#include "runtime/allocator.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <new>
+#include <tuple>
+#include <utility>
+
+#include "runtime/error.h"
+
+namespace softnpu {
+namespace {
+
+// Source: Ascend/pytorch, torch_npu/csrc/core/npu/NPUAllocatorConfig.h.
+constexpr std::size_t kMiB = std::size_t{1} << 20;
+constexpr std::size_t kBlockUnit = 512;
+constexpr std::size_t kLargestSmallBlock = kMiB;
+constexpr std::size_t kSegmentUnit = 2 * kMiB;
+constexpr std::size_t kSharedSegment = 20 * kMiB;
+constexpr std::size_t kSmallestOwnSegment = 10 * kMiB;
+constexpr std::size_t kExbibyte = std::size_t{1} << 60;
+
+std::size_t round_up(std::size_t size, std::size_t unit) {
+  return (size + unit - 1) / unit * unit;
+}
+
+std::size_t segment_size_for(std::size_t block_size) {
+  const bool shares = block_size > kLargestSmallBlock && block_size < kSmallestOwnSegment;
+  return shares ? kSharedSegment : round_up(block_size, kSegmentUnit);
+}
+
+bool is_split(const Block& block) {
+  return block.previous != nullptr || block.next != nullptr;
+}
+
+void absorb_next(Block& block) {
+  block.size += block.next->size;
+  block.next = std::move(block.next->next);
+  if (block.next) block.next->previous = &block;
+}
+
+template <typename Integer>
+std::string format_size(Integer bytes) {
+  if (bytes <= 1024) return concat(bytes, " bytes");
+  auto scaled = static_cast<double>(bytes) / 1024;
+  const char* unit = " KiB";
+  for (const char* larger : {" MiB", " GiB"}) {
+    if (scaled <= 1024) break;
+    scaled /= 1024;
+    unit = larger;
+  }
+  return concat(std::fixed, std::setprecision(2), scaled, unit);
+}
+
+}  // namespace
+
+void* Block::address() const {
+  return tagged(start, owner->device());
+}
+
+bool Allocator::BestFitOrder::operator()(const Block* left, const Block* right) const {
+  return std::tie(left->stream, left->pool, left->size, left->start) <
+         std::tie(right->stream, right->pool, right->size, right->start);
+}
+
+Block& Allocator::allocate(std::size_t bytes, const Stream* stream) {
+  if (bytes >= kExbibyte) {
+    throw OutOfMemory("NPU out of memory. Tried to allocate more than 1EB memory.");
+  }
+  if (Block* block = try_allocate(bytes, stream)) return *block;
+  empty_cache();
+  Block* block = try_allocate(bytes, stream);
+
+  const std::lock_guard lock(mutex_);
+  ++stats_.retries;
+  if (block != nullptr) return *block;
+  ++stats_.out_of_memory_errors;
+  throw OutOfMemory(describe_failure(bytes));
+}
+
+void Allocator::free(Block& block) {
+  const std::lock_guard lock(mutex_);
+  stats_.allocated.remove(block.pool, block.size);
+  if (block.other_uses.empty()) return recycle(&block);
+  for (Position& use : block.other_uses) use = use.stream->end();
+  block.state = Block::State::kAwaitingStreams;
+  awaiting_streams_.push_back(&block);
+}
+
+void Allocator::record_stream(Block& block, Stream& stream) {
+  const std::lock_guard lock(mutex_);
+  const auto same = [&](const Position& use) { return use.stream == &stream; };
+  if (block.state == Block::State::kAllocated && block.stream != &stream &&
+      std::none_of(block.other_uses.begin(), block.other_uses.end(), same)) {
+    block.other_uses.push_back({&stream});
+  }
+}
+
+Block* Allocator::find(const void* address) {
+  const std::lock_guard lock(mutex_);
+  Block* block = first_block_of_segment(address);
+  while (block != nullptr && untagged(address) >= block->start + block->size) {
+    block = block->next.get();
+  }
+  return block;
+}
+
+std::shared_ptr<const Segment> Allocator::find_segment(const void* address) {
+  const std::lock_guard lock(mutex_);
+  const Block* block = first_block_of_segment(address);
+  return block != nullptr ? block->segment : nullptr;
+}
+
+void Allocator::empty_cache() {
+  std::unique_lock lock(mutex_);
+  ++stats_.synchronizations;
+  std::vector<Position> uses;
+  for (const Block* block : awaiting_streams_) {
+    uses.insert(uses.end(), block->other_uses.begin(), block->other_uses.end());
+  }
+  lock.unlock();
+  for (const Position& use : uses) scheduler_.wait_until_reached(use);
+  lock.lock();
+
+  recycle_finished();
+  std::erase_if(segments_, [&](const auto& entry) {
+    Block& block = *entry.second;
+    if (block.state != Block::State::kFree || is_split(block)) return false;
+    remove_from_cache(block);
+    stats_.reserved.remove(block.pool, block.size);
+    return true;
+  });
+}
+
+void Allocator::set_limit(std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  limit_ = std::min(bytes, options_.capacity);
+}
+
+std::size_t Allocator::limit() {
+  const std::lock_guard lock(mutex_);
+  return limit_;
+}
+
+MemoryStats Allocator::stats() {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+void Allocator::reset_peak_stats() {
+  const std::lock_guard lock(mutex_);
+  stats_.for_each_counter([](Counter& counter) { counter.peak = counter.current; });
+}
+
+void Allocator::reset_accumulated_stats() {
+  const std::lock_guard lock(mutex_);
+  stats_.for_each_counter([](Counter& counter) { counter.allocated = counter.freed = 0; });
+  stats_.retries = stats_.out_of_memory_errors = stats_.synchronizations = 0;
+}
+
+Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
+  const std::size_t size = rounded(bytes);
+  const Pool pool = size <= kLargestSmallBlock ? Pool::kSmall : Pool::kLarge;
+  const std::lock_guard lock(mutex_);
+  recycle_finished();
+  Block* block = take_cached(pool, size, stream);
+  if (block == nullptr) block = map_segment(pool, segment_size_for(size), stream);
+  if (block == nullptr) return nullptr;
+
+  split(*block, size);
+  block->state = Block::State::kAllocated;
+  block->requested = bytes;
+  stats_.allocated.add(pool, block->size);
+  stats_.active.add(pool, block->size);
+  stats_.requested.add(pool, bytes);
+  return block;
+}
+
+Block* Allocator::take_cached(Pool pool, std::size_t size, const Stream* stream) {
+  Block wanted{.size = size, .stream = stream, .pool = pool};
+  const auto best = cache_.lower_bound(&wanted);
+  if (best == cache_.end() || (*best)->stream != stream || (*best)->pool != pool) return nullptr;
+  Block* block = *best;
+  remove_from_cache(*block);
+  return block;
+}
+
+Block* Allocator::map_segment(Pool pool, std::size_t size, const Stream* stream) {
+  if (reserved() + size > limit_) return nullptr;
+  std::shared_ptr<const Segment> segment;
+  try {
+    segment = std::make_shared<const Segment>(size, options_.device);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+  stats_.reserved.add(pool, size);
+  auto& first = segments_[segment->base()];
+  first = std::make_unique<Block>(Block{.owner = this,
+                                        .segment = segment,
+                                        .start = segment->base(),
+                                        .size = size,
+                                        .stream = stream,
+                                        .pool = pool});
+  return first.get();
+}
+
+// Cuts the block down to `size` if the rest could serve a request of the same pool.
+void Allocator::split(Block& block, std::size_t size) {
+  const std::size_t rest = block.size - size;
+  if (block.pool == Pool::kSmall ? rest < kBlockUnit : rest <= kLargestSmallBlock) return;
+  block.size = size;
+  block.next = std::make_unique<Block>(Block{.owner = this,
+                                             .segment = block.segment,
+                                             .start = block.start + size,
+                                             .size = rest,
+                                             .stream = block.stream,
+                                             .pool = block.pool,
+                                             .previous = &block,
+                                             .next = std::move(block.next)});
+  if (block.next->next) block.next->next->previous = block.next.get();
+  add_to_cache(*block.next);
+}
+
+void Allocator::recycle(Block* block) {
+  stats_.active.remove(block->pool, block->size);
+  stats_.requested.remove(block->pool, block->requested);
+  block->state = Block::State::kFree;
+  block->other_uses.clear();
+  if (block->next && block->next->state == Block::State::kFree) {
+    remove_from_cache(*block->next);
+    absorb_next(*block);
+  }
+  if (block->previous != nullptr && block->previous->state == Block::State::kFree) {
+    block = block->previous;
+    remove_from_cache(*block);
+    absorb_next(*block);
+  }
+  add_to_cache(*block);
+}
+
+void Allocator::recycle_finished() {
+  std::erase_if(awaiting_streams_, [&](Block* block) {
+    std::erase_if(block->other_uses,
+                  [](const Position& use) { return use.stream->reached(use.tasks); });
+    if (!block->other_uses.empty()) return false;
+    recycle(block);
+    return true;
+  });
+}
+
+void Allocator::add_to_cache(Block& block) {
+  cache_.insert(&block);
+  if (is_split(block)) stats_.inactive_split.add(block.pool, block.size);
+}
+
+void Allocator::remove_from_cache(Block& block) {
+  cache_.erase(&block);
+  if (is_split(block)) stats_.inactive_split.remove(block.pool, block.size);
+}
+
+Block* Allocator::first_block_of_segment(const void* address) {
+  if (device_of(address) != options_.device) return nullptr;
+  const auto after = segments_.upper_bound(untagged(address));
+  if (after == segments_.begin()) return nullptr;
+  Block* first = std::prev(after)->second.get();
+  return untagged(address) < first->start + first->segment->size() ? first : nullptr;
+}
+
+std::size_t Allocator::rounded(std::size_t bytes) const {
+  return round_up(bytes + options_.padding, kBlockUnit);
+}
+
+std::size_t Allocator::reserved() const {
+  return static_cast<std::size_t>(stats_.reserved.bytes.all.current);
+}
+
+std::string Allocator::describe_failure(std::size_t bytes) const {
+  const bool pinned = options_.device == kHost;
+  return concat(
+      "NPU out of memory. Tried to allocate ", format_size(segment_size_for(rounded(bytes))), " (",
+      pinned ? "pinned host memory" : concat("NPU ", options_.device), "; ",
+      format_size(options_.capacity), " total capacity; ",
+      format_size(stats_.allocated.bytes.all.current), " already allocated; ",
+      format_size(stats_.active.bytes.all.current), " current active; ",
+      format_size(options_.capacity - reserved()), " free; ",
+      limit_ < options_.capacity ? format_size(limit_) + " allowed; " : "", format_size(reserved()),
+      " reserved in total by PyTorch).", pinned ? "" : " SOFTNPU_MEMORY sets the capacity.");
+}
+
+}  // namespace softnpu

@@ -1,0 +1,107 @@
+// The caching allocator, with the vendor's size classes. There is one a device and one for pinned
+// host memory. Every method may be called from any thread.
+//
+// A freed block is at once reusable by the stream that allocated it, even if tasks that use it are
+// still queued: they run before the new owner's. Use on any other stream must be declared with
+// record_stream, or the memory really is reused under it, as on the chip.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "runtime/memory_stats.h"
+#include "runtime/scheduler.h"
+#include "runtime/segment.h"
+
+namespace softnpu {
+
+class Allocator;
+
+// A piece of a segment. While a client holds it, `owner`, `segment` and `start` do not change.
+struct Block {
+  enum class State { kFree, kAllocated, kAwaitingStreams };
+
+  Allocator* owner = nullptr;
+  std::shared_ptr<const Segment> segment;
+  std::byte* start = nullptr;
+  std::size_t size = 0;
+  std::size_t requested = 0;
+  const Stream* stream = nullptr;
+  Pool pool = Pool::kSmall;
+  State state = State::kFree;
+  std::vector<Position> other_uses;
+  Block* previous = nullptr;
+  std::unique_ptr<Block> next;
+
+  // What clients see: tagged, unless this is host memory.
+  void* address() const;
+};
+
+class Allocator {
+ public:
+  struct Options {
+    int device = kHost;
+    std::size_t capacity = 0;
+    std::size_t padding = 0;  // Added to each request.
+  };
+
+  Allocator(Scheduler& scheduler, Options options)
+      : scheduler_(scheduler), options_(options), limit_(options.capacity) {}
+
+  // `bytes` must not be 0. Throws OutOfMemory once flushing the cache has not helped.
+  Block& allocate(std::size_t bytes, const Stream* stream);
+  void free(Block& block);
+  // Keeps the block from reuse until `stream` has done all that is queued when it is freed.
+  void record_stream(Block& block, Stream& stream);
+  // The block, in any state, that contains the address; null if there is none.
+  Block* find(const void* address);
+  // The same block's segment. Unlike the block, it stays valid while others allocate and free.
+  std::shared_ptr<const Segment> find_segment(const void* address);
+
+  // Waits for blocks that other streams still use, and releases every unused segment.
+  void empty_cache();
+
+  int device() const { return options_.device; }
+  std::size_t capacity() const { return options_.capacity; }
+  // Caps the reserved bytes below the capacity.
+  void set_limit(std::size_t bytes);
+  std::size_t limit();
+
+  MemoryStats stats();
+  void reset_peak_stats();
+  void reset_accumulated_stats();
+
+ private:
+  struct BestFitOrder {
+    bool operator()(const Block* left, const Block* right) const;
+  };
+
+  Block* try_allocate(std::size_t bytes, const Stream* stream);
+  Block* take_cached(Pool pool, std::size_t size, const Stream* stream);
+  Block* map_segment(Pool pool, std::size_t size, const Stream* stream);
+  void split(Block& block, std::size_t size);
+  void recycle(Block* block);
+  void recycle_finished();
+  void add_to_cache(Block& block);
+  void remove_from_cache(Block& block);
+  Block* first_block_of_segment(const void* address);
+  std::size_t rounded(std::size_t bytes) const;
+  std::size_t reserved() const;
+  std::string describe_failure(std::size_t bytes) const;
+
+  Scheduler& scheduler_;
+  const Options options_;
+  std::mutex mutex_;
+  std::size_t limit_;
+  std::map<const std::byte*, std::unique_ptr<Block>> segments_;  // The first block of each.
+  std::set<Block*, BestFitOrder> cache_;
+  std::vector<Block*> awaiting_streams_;
+  MemoryStats stats_;
+};
+
+}  // namespace softnpu

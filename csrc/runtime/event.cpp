@@ -1,0 +1,58 @@
+#include "runtime/event.h"
+
+#include <atomic>
+#include <utility>
+
+namespace softnpu {
+
+void Event::record(Stream& stream) {
+  signal_ = std::make_shared<Signal>(Signal{.label = "an Event"});
+  scheduler_.launch(stream, {.name = "EventRecord", .raises = signal_});
+}
+
+void Event::make_wait(Stream& stream) const {
+  if (signal_) scheduler_.launch(stream, {.name = "EventWait", .awaits = signal_});
+}
+
+bool Event::query() const {
+  return !signal_ || scheduler_.query(*signal_);
+}
+
+void Event::synchronize() const {
+  // A copy, since the wait lets other threads run and they may record again.
+  if (const auto signal = signal_) scheduler_.synchronize(*signal);
+}
+
+double Event::milliseconds_until(const Event& end) const {
+  const auto first = signal_;
+  const auto last = end.signal_;
+  if (!first || !last) {
+    throw Error(ErrorCode::kBadValue,
+                "Both events must be recorded before calculating elapsed time.");
+  }
+  scheduler_.synchronize(*first);
+  scheduler_.synchronize(*last);
+  return std::chrono::duration<double, std::milli>(last->raised_at - first->raised_at).count();
+}
+
+ExternalEvent::ExternalEvent(Scheduler& scheduler) : scheduler_(scheduler) {
+  static std::atomic<int> created = 0;
+  signal_ = std::make_shared<Signal>(
+      Signal{.label = concat("ExternalEvent ", ++created), .lowered_by_wait = true});
+}
+
+void ExternalEvent::record(Stream& stream) {
+  waited_since_record_ = false;
+  scheduler_.launch(stream, {.name = "ExternalEventRecord", .raises = signal_});
+}
+
+void ExternalEvent::make_wait(Stream& stream) {
+  if (std::exchange(waited_since_record_, true)) {
+    throw Error(ErrorCode::kInternal,
+                "A single record operation cannot be associated with multiple wait operations: ",
+                signal_->label, " was waited on twice with no record between.");
+  }
+  scheduler_.launch(stream, {.name = "ExternalEventWait", .awaits = signal_});
+}
+
+}  // namespace softnpu

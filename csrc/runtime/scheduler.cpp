@@ -1,0 +1,296 @@
+#include "runtime/scheduler.h"
+
+#include <algorithm>
+#include <chrono>
+#include <iostream>
+#include <utility>
+
+#include "runtime/trace.h"
+#include "runtime/wait_hook.h"
+
+namespace softnpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+constexpr std::chrono::milliseconds kNap{20};
+
+// A thread that waits while it holds a turn is not running anything.
+thread_local int turns_held_here = 0;
+
+std::shared_ptr<Fault> make_fault(const Stream& stream, const Task& task, const char* cause) {
+  // 507035 is the code of a vector-core exception, which is how the chip reports a bad index.
+  return std::make_shared<Fault>(Fault{
+      concat("NPU function error: task ", task.name, " on ", stream.label(),
+             " failed, error code is 507035: ", cause,
+             "\nTasks run asynchronously, so the call that raises this may not be the one at "
+             "fault. Set ASCEND_LAUNCH_BLOCKING=1 to stop at the launch.")});
+}
+
+void report(const std::shared_ptr<Fault>& fault) {
+  if (!fault || std::exchange(fault->reported, true)) return;
+  throw Error(ErrorCode::kDeviceFault, fault->message);
+}
+
+}  // namespace
+
+Scheduler::Turn::Turn(Scheduler& scheduler, Stream* stream)
+    : scheduler_(scheduler), stream_(stream) {
+  if (stream_ == nullptr) return;
+  scheduler_.take_turn(*stream_);
+  ++turns_held_here;
+}
+
+Scheduler::Turn::~Turn() {
+  if (stream_ == nullptr) return;
+  --turns_held_here;
+  const Lock lock(scheduler_.mutex_);
+  scheduler_.end_turn(*stream_);
+}
+
+void Scheduler::launch(Stream& stream, Task task) {
+  Trace::note({task.name, stream.device(), stream.id()});
+  // A wait is exempt from blocking launches: its signal may be raised by this thread, later.
+  const bool blocking = options_.launch_blocking && !task.awaits;
+  {
+    Lock lock(mutex_);
+    if (can_run_inline(stream, task)) {
+      take_turn(stream);
+      run(lock, stream, task);
+      end_turn(stream);
+    } else {
+      enqueue(lock, stream, std::move(task));
+    }
+  }
+  if (blocking) synchronize(stream);
+}
+
+void Scheduler::launch_and_wait(Stream& stream, const Task& task) {
+  const Turn turn = wait_for_turn(stream);
+  Trace::note({task.name, stream.device(), stream.id()});
+  task.body();
+}
+
+Scheduler::Turn Scheduler::try_turn(Stream& stream) {
+  const Lock lock(mutex_);
+  return {*this, is_idle(stream) ? &stream : nullptr};
+}
+
+Scheduler::Turn Scheduler::wait_for_turn(Stream& stream) {
+  synchronize(stream);
+  // What is queued now came from other threads after this call began, so it may be overtaken.
+  Lock lock(mutex_);
+  ++stream.claimants_;
+  try {
+    block_until(lock, [&] { return !stream.busy_; });
+  } catch (...) {
+    --stream.claimants_;
+    work_arrived_.notify_one();
+    throw;
+  }
+  --stream.claimants_;
+  return {*this, &stream};
+}
+
+void Scheduler::synchronize(Stream& stream) {
+  wait_until_reached(stream.end());
+  const Lock lock(mutex_);
+  report(std::exchange(stream.fault_, nullptr));
+}
+
+void Scheduler::synchronize(Signal& signal) {
+  Lock lock(mutex_);
+  demand(signal.last_queued_raise);
+  block_until(lock, [&] { return signal.raised; });
+  report(signal.fault);
+}
+
+void Scheduler::wait_until_reached(Position position) {
+  if (position.stream->reached(position.tasks)) return;
+  Lock lock(mutex_);
+  demand(position);
+  block_until(lock, [&] { return position.stream->reached(position.tasks); });
+}
+
+bool Scheduler::query(Stream& stream) {
+  const Lock lock(mutex_);
+  demand(stream.end());
+  return stream.reached(stream.queued_);
+}
+
+bool Scheduler::query(Signal& signal) {
+  const Lock lock(mutex_);
+  demand(signal.last_queued_raise);
+  return signal.raised;
+}
+
+void Scheduler::shut_down() {
+  Lock lock(mutex_);
+  stopping_ = true;
+  work_arrived_.notify_one();
+  std::thread executor = std::move(executor_);
+  lock.unlock();
+  if (executor.joinable()) executor.join();
+  lock.lock();
+  for (const auto& fault : std::exchange(faults_, {})) {
+    if (!fault->reported) std::cerr << "softnpu: never synchronised: " << fault->message << '\n';
+  }
+}
+
+bool Scheduler::is_idle(const Stream& stream) const {
+  return options_.schedule == Schedule::kEager && stream.queue_.empty() && !stream.busy_ &&
+         stream.claimants_ == 0;
+}
+
+bool Scheduler::can_run_inline(const Stream& stream, const Task& task) const {
+  return is_idle(stream) && (!task.awaits || task.awaits->raised);
+}
+
+void Scheduler::enqueue(Lock& lock, Stream& stream, Task task) {
+  if (stream.queue_.empty()) backlog_.push_back(&stream);
+  const Position position{&stream, ++stream.queued_};
+  if (task.raises) task.raises->last_queued_raise = position;
+  stream.queue_.push_back(std::move(task));
+  if (!executor_.joinable() && !stopping_) {
+    executor_ = std::thread(&Scheduler::execute_queued_tasks, this);
+  }
+  work_arrived_.notify_one();
+
+  if (stream.queue_.size() < kQueueDepth) return;
+  demand(position);
+  // A held stream may grow without bound: the caller may be the one who will release it.
+  block_until(lock, [&] { return stream.queue_.size() < kQueueDepth || is_held(stream); });
+}
+
+void Scheduler::take_turn(Stream& stream) {
+  stream.busy_ = true;
+  ++turns_held_;
+}
+
+void Scheduler::end_turn(Stream& stream) {
+  stream.busy_ = false;
+  --turns_held_;
+  ++turns_ended_;
+  if (!backlog_.empty()) work_arrived_.notify_one();
+  progress_made_.notify_all();
+}
+
+void Scheduler::run(Lock& lock, Stream& stream, Task& task) {
+  if (task.awaits) {
+    if (task.awaits->lowered_by_wait) task.awaits->raised = false;
+    keep_fault(stream, task.awaits->fault);
+  }
+  if (task.body) {
+    std::shared_ptr<Fault> fault;
+    lock.unlock();
+    try {
+      task.body();
+    } catch (const std::exception& error) {
+      fault = make_fault(stream, task, error.what());
+    }
+    // Freeing a task's arguments can be slow, so that too happens outside the lock.
+    task.body = nullptr;
+    task.accesses.clear();
+    lock.lock();
+    keep_fault(stream, fault);
+  }
+  if (task.raises) {
+    task.raises->raised = true;
+    task.raises->raised_at = Clock::now();
+    task.raises->fault = stream.fault_;
+  }
+}
+
+// A stream keeps its first fault: later ones are usually its consequences.
+void Scheduler::keep_fault(Stream& stream, const std::shared_ptr<Fault>& fault) {
+  if (!fault || fault->reported || (stream.fault_ && !stream.fault_->reported)) return;
+  stream.fault_ = fault;
+  std::erase_if(faults_, [&](const auto& kept) { return kept->reported || kept == fault; });
+  faults_.push_back(fault);
+}
+
+void Scheduler::execute_queued_tasks() {
+  Lock lock(mutex_);
+  while (!stopping_) {
+    Stream* stream = next_runnable();
+    if (stream == nullptr) {
+      work_arrived_.wait(lock);
+      continue;
+    }
+    Task task = std::move(stream->queue_.front());
+    stream->queue_.pop_front();
+    std::erase(backlog_, stream);
+    if (!stream->queue_.empty()) backlog_.push_back(stream);
+    take_turn(*stream);
+    run(lock, *stream, task);
+    ++stream->finished_;
+    end_turn(*stream);
+  }
+}
+
+// The scheduling policy: streams take turns, a task at a time.
+Stream* Scheduler::next_runnable() {
+  for (bool demand_grew = true; std::exchange(demand_grew, false);) {
+    for (Stream* stream : backlog_) {
+      if (stream->busy_ || stream->claimants_ > 0) continue;
+      if (options_.schedule == Schedule::kLazy && stream->reached(stream->demanded_)) continue;
+      if (!is_held(*stream)) return stream;
+      demand_grew |= demand(stream->queue_.front().awaits->last_queued_raise);
+    }
+  }
+  return nullptr;
+}
+
+bool Scheduler::is_held(const Stream& stream) {
+  if (stream.queue_.empty()) return false;
+  const auto& signal = stream.queue_.front().awaits;
+  return signal && !signal->raised;
+}
+
+bool Scheduler::demand(Position position) {
+  if (position.stream == nullptr || position.tasks <= position.stream->demanded_) return false;
+  position.stream->demanded_ = position.tasks;
+  work_arrived_.notify_one();
+  return true;
+}
+
+// Returns, or throws, with the lock held.
+void Scheduler::block_until(Lock& lock, const std::function<bool()>& done) {
+  std::uint64_t turns_seen = turns_ended_;
+  Clock::time_point last_movement = Clock::now();
+  while (!done()) {
+    if (turns_seen != turns_ended_ || turns_held_ > turns_held_here) {
+      turns_seen = turns_ended_;
+      last_movement = Clock::now();
+    } else if (Clock::now() - last_movement > options_.stall_timeout) {
+      throw Error(ErrorCode::kTimeout, describe_stall());
+    }
+    lock.unlock();
+    try {
+      nap_through_hook([&] {
+        Lock napping(mutex_);
+        progress_made_.wait_for(napping, kNap, done);
+      });
+    } catch (...) {
+      lock.lock();
+      throw;
+    }
+    lock.lock();
+  }
+}
+
+std::string Scheduler::describe_stall() const {
+  std::string text = concat("NPU wait timed out, error code is 107020: nothing has run for ",
+                            options_.stall_timeout.count(), " s (SOFTNPU_TIMEOUT).");
+  for (const Stream* stream : backlog_) {
+    if (!is_held(*stream)) continue;
+    const Signal& signal = *stream->queue_.front().awaits;
+    const Position raise = signal.last_queued_raise;
+    const bool pending = raise.stream != nullptr && !raise.stream->reached(raise.tasks);
+    text += concat("\n  ", stream->label(), " waits for ", signal.label, ", which ",
+                   pending ? "is queued to be recorded on " + raise.stream->label()
+                           : "nothing has been asked to record");
+  }
+  return text;
+}
+
+}  // namespace softnpu

@@ -1,0 +1,52 @@
+// Mapped memory, and the tag that makes a device address fault when the host dereferences it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace softnpu {
+
+// Stands for the host where a device index is expected.
+inline constexpr int kHost = -1;
+
+// The tag sits in bits 48 to 55: no mapping is made that high, and Arm ignores the top byte.
+inline constexpr int kTagShift = 48;
+inline constexpr std::uintptr_t kFirstDeviceTag = 0x12;
+
+// NOLINTBEGIN(performance-no-int-to-ptr): changing an address's bits is the point.
+inline void* tagged(void* host, int device) {
+  if (device == kHost) return host;
+  const std::uintptr_t tag = kFirstDeviceTag + static_cast<std::uintptr_t>(device);
+  return reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(host) | tag << kTagShift);
+}
+
+inline std::byte* untagged(const void* address) {
+  constexpr std::uintptr_t kAddressBits = (std::uintptr_t{1} << kTagShift) - 1;
+  return reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(address) & kAddressBits);
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+inline int device_of(const void* address) {
+  const std::uintptr_t tag = reinterpret_cast<std::uintptr_t>(address) >> kTagShift;
+  return tag < kFirstDeviceTag ? kHost : static_cast<int>(tag - kFirstDeviceTag);
+}
+
+// One mapping. The allocator and every queued task that touches it share ownership, so emptying
+// the cache never unmaps memory under a task.
+class Segment {
+ public:
+  // Throws std::bad_alloc if the host refuses.
+  Segment(std::size_t size, int device);
+  ~Segment();
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+
+  std::byte* base() const { return base_; }
+  std::size_t size() const { return size_; }
+
+ private:
+  std::byte* base_;
+  std::size_t size_;
+};
+
+}  // namespace softnpu

@@ -1,0 +1,159 @@
+#include "runtime/settings.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+#include <fstream>
+#include <string>
+
+#include "runtime/error.h"
+
+namespace softnpu {
+namespace {
+
+[[noreturn]] void reject(const char* name, std::string_view value, std::string_view expected) {
+  throw Error(ErrorCode::kBadValue, name, "='", value, "' is not valid: expected ", expected, ".");
+}
+
+// Takes a number off the front of `text`.
+template <typename Number>
+std::optional<Number> take_number(std::string_view& text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc{}) return std::nullopt;
+  text.remove_prefix(static_cast<std::size_t>(end - text.data()));
+  return number;
+}
+
+template <typename Number>
+Number read_number(const char* name, Number fallback, Number low, Number high,
+                   std::string_view expected) {
+  const auto value = environment(name);
+  if (!value) return fallback;
+  std::string_view rest = *value;
+  const auto number = take_number<Number>(rest);
+  if (!number || !rest.empty() || !(*number >= low && *number <= high)) {
+    reject(name, *value, expected);
+  }
+  return *number;
+}
+
+int read_installed_devices() {
+  return read_number("SOFTNPU_DEVICES", 1, 0, kMaxDevices, "a whole number from 0 to 16");
+}
+
+// Upstream's reading: ids count up to the first stray character or the first missing device, and
+// a list that does not ascend hides every device.
+int count_visible(std::string_view ids, int installed) {
+  int count = 0;
+  std::optional<unsigned> previous;
+  while (const auto id = take_number<unsigned>(ids)) {
+    if (previous && *id <= *previous) return 0;
+    if (*id >= static_cast<unsigned>(installed)) break;
+    ++count;
+    previous = id;
+    if (!ids.starts_with(',')) break;
+    ids.remove_prefix(1);
+  }
+  return count;
+}
+
+// The bytes in a unit such as "", "M", "GB" or "GiB"; 0 for anything else.
+double unit_bytes(std::string_view text) {
+  std::string unit;
+  for (const unsigned char letter : text) {
+    if (letter != ' ') unit += static_cast<char>(std::toupper(letter));
+  }
+  if (unit.empty() || unit == "B") return 1;
+  double bytes = 1;
+  for (const std::string prefix : {"K", "M", "G", "T"}) {
+    bytes *= 1024;
+    if (unit == prefix || unit == prefix + "B" || unit == prefix + "IB") return bytes;
+  }
+  return 0;
+}
+
+std::size_t read_device_memory(const Chip& chip) {
+  const auto value = environment("SOFTNPU_MEMORY");
+  if (!value) {
+    const auto devices = static_cast<std::size_t>(std::max(read_installed_devices(), 1));
+    return std::min(chip.memory, host_memory() / devices);
+  }
+  std::string_view rest = *value;
+  const double count = take_number<double>(rest).value_or(0);
+  const double bytes = count * unit_bytes(rest);
+  // The smallest segment is 2 MiB, so a smaller device could hold nothing.
+  if (!(bytes >= 0x1p21 && bytes <= 0x1p47)) {
+    reject("SOFTNPU_MEMORY", *value, "a size from 2M to 128T, such as 256M or 32G");
+  }
+  return static_cast<std::size_t>(bytes);
+}
+
+Schedule read_schedule() {
+  const std::string_view value = environment("SOFTNPU_SCHEDULE").value_or("eager");
+  if (value == "eager") return Schedule::kEager;
+  if (value == "lazy") return Schedule::kLazy;
+  reject("SOFTNPU_SCHEDULE", value, "eager or lazy");
+}
+
+SchedulerOptions read_scheduler_options() {
+  SchedulerOptions options;
+  options.schedule = read_schedule();
+  options.launch_blocking = read_number("ASCEND_LAUNCH_BLOCKING", 0, 0, 1, "0 or 1") == 1;
+  options.stall_timeout = std::chrono::duration<double>(read_number(
+      "SOFTNPU_TIMEOUT", options.stall_timeout.count(), 1e-3, 1e9, "a positive number of seconds"));
+  return options;
+}
+
+}  // namespace
+
+std::optional<std::string_view> environment(const char* name) {
+  const char* raw = std::getenv(name);
+  const std::string_view value = raw != nullptr ? raw : "";
+  constexpr std::string_view kBlanks = " \t\r\n";
+  const std::size_t first = value.find_first_not_of(kBlanks);
+  if (first == std::string_view::npos) return std::nullopt;
+  return value.substr(first, value.find_last_not_of(kBlanks) + 1 - first);
+}
+
+Chip read_chip() {
+  const std::string_view name = environment("SOFTNPU_SOC").value_or("Ascend910B1");
+  if (auto chip = find_chip(name)) return *chip;
+  throw Error(ErrorCode::kBadValue, "Unsupported soc version: ", name,
+              ". SOFTNPU_SOC must be one of ", chip_names(), ".");
+}
+
+int read_device_count() {
+  const int installed = read_installed_devices();
+  // Here a blank value is not the same as none: it hides every device.
+  const char* visible = std::getenv("ASCEND_RT_VISIBLE_DEVICES");
+  return visible != nullptr ? count_visible(visible, installed) : installed;
+}
+
+bool read_compatible_impl() {
+  return environment("TORCH_NPU_USE_COMPATIBLE_IMPL") == "1";
+}
+
+Settings read_settings() {
+  const Chip chip = read_chip();
+  return {.chip = chip,
+          .device_count = read_device_count(),
+          .device_memory = read_device_memory(chip),
+          .scheduler = read_scheduler_options(),
+          .compatible_impl = read_compatible_impl()};
+}
+
+std::size_t host_memory() {
+  auto bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    std::size_t limit = 0;
+    if (std::ifstream(path) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes;
+}
+
+}  // namespace softnpu

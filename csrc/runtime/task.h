@@ -1,0 +1,67 @@
+// The unit of device work. Kernels, copies, event records and event waits are all tasks.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/segment.h"
+
+namespace softnpu {
+
+class Stream;
+
+// Memory that a task reads or writes: `bytes` from `start`, repeated along each of `repeats`.
+struct Access {
+  enum class Mode { kRead, kWrite };
+  struct Repeat {
+    std::int64_t count;
+    std::int64_t stride_bytes;
+  };
+
+  std::shared_ptr<const Segment> segment;  // Keeps the memory mapped; does not keep it allocated.
+  const std::byte* start = nullptr;
+  std::size_t bytes = 0;
+  std::vector<Repeat> repeats;
+  Mode mode = Mode::kRead;
+};
+
+// A task that threw. It travels along events to waiting streams, and is reported once.
+struct Fault {
+  std::string message;
+  bool reported = false;
+};
+
+// A point in a stream: reached once that many of its queued tasks have finished.
+struct Position {
+  Stream* stream = nullptr;
+  std::uint64_t tasks = 0;
+};
+
+// One bit that a task raises and other tasks wait for. After construction only the scheduler
+// touches it, under its lock.
+struct Signal {
+  std::string label;  // Names it in the report of a stalled wait.
+  bool lowered_by_wait = false;
+  bool raised = false;
+  std::chrono::steady_clock::time_point raised_at;
+  std::shared_ptr<Fault> fault;
+  Position last_queued_raise;
+};
+
+struct Task {
+  std::string_view name;  // Must outlive the process's tasks: a literal or an interned name.
+  // Owns copies of its host arguments and no device memory. May be empty. It can run, and be
+  // destroyed, on the executor's thread, so it must never need Python's lock.
+  std::function<void()> body;
+  std::vector<Access> accesses;
+  std::shared_ptr<Signal> awaits;  // The task, and its stream, stand still until this is raised.
+  std::shared_ptr<Signal> raises;
+};
+
+}  // namespace softnpu

@@ -1,0 +1,16 @@
+// Every blocking call of the runtime sleeps through one hook, so that an embedding interpreter
+// can drop its lock meanwhile and notice Ctrl-C.
+#pragma once
+
+#include <functional>
+
+namespace softnpu {
+
+// Must call `nap` once; it returns within a few tens of milliseconds. The hook may throw
+// afterwards, which abandons the wait. No runtime lock is held around it.
+using WaitHook = void (*)(const std::function<void()>& nap);
+
+void set_wait_hook(WaitHook hook);
+void nap_through_hook(const std::function<void()>& nap);
+
+}  // namespace softnpu
