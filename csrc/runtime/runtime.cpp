@@ -78,8 +78,8 @@ void Runtime::shut_down() {
 
 Device& Runtime::device(int index) {
   if (index < 0 || index >= settings_.device_count) {
-    throw Error(ErrorCode::kBadValue, "Invalid device id ", index, ": the device index must be in [0, ",
-                settings_.device_count,
+    throw Error(ErrorCode::kBadValue, "Invalid device id ", index,
+                ": the device index must be in [0, ", settings_.device_count,
                 "). SOFTNPU_DEVICES and ASCEND_RT_VISIBLE_DEVICES set how many NPUs there are.");
   }
   return *devices_[static_cast<std::size_t>(index)];

@@ -41,7 +41,8 @@ class Runtime {
 // These do not start the runtime: until it starts, they follow the environment.
 int device_count();
 Chip current_chip();
-// Whether operators take PyTorch's meaning where the chip's differs (TORCH_NPU_USE_COMPATIBLE_IMPL).
+// Whether operators take PyTorch's meaning where the chip's differs
+// (TORCH_NPU_USE_COMPATIBLE_IMPL).
 bool compatible_impl();
 void set_compatible_impl(bool enabled);
 

@@ -19,11 +19,11 @@ thread_local int turns_held_here = 0;
 
 std::shared_ptr<Fault> make_fault(const Stream& stream, const Task& task, const char* cause) {
   // 507035 is the code of a vector-core exception, which is how the chip reports a bad index.
-  return std::make_shared<Fault>(Fault{
-      concat("NPU function error: task ", task.name, " on ", stream.label(),
-             " failed, error code is 507035: ", cause,
-             "\nTasks run asynchronously, so the call that raises this may not be the one at "
-             "fault. Set ASCEND_LAUNCH_BLOCKING=1 to stop at the launch.")});
+  return std::make_shared<Fault>(
+      Fault{concat("NPU function error: task ", task.name, " on ", stream.label(),
+                   " failed, error code is 507035: ", cause,
+                   "\nTasks run asynchronously, so the call that raises this may not be the one at "
+                   "fault. Set ASCEND_LAUNCH_BLOCKING=1 to stop at the launch.")});
 }
 
 void report(const std::shared_ptr<Fault>& fault) {
@@ -40,11 +40,11 @@ Scheduler::Turn::Turn(Scheduler& scheduler, Stream* stream)
   ++turns_held_here;
 }
 
-Scheduler::Turn::~Turn() {
+void Scheduler::Turn::release() {
   if (stream_ == nullptr) return;
   --turns_held_here;
   const Lock lock(scheduler_.mutex_);
-  scheduler_.end_turn(*stream_);
+  scheduler_.end_turn(*std::exchange(stream_, nullptr));
 }
 
 void Scheduler::launch(Stream& stream, Task task) {

@@ -30,10 +30,11 @@ class Scheduler {
   // holder may use the stream's memory directly.
   class Turn {
    public:
-    ~Turn();
+    ~Turn() { release(); }
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
     explicit operator bool() const { return stream_ != nullptr; }
+    void release();
 
    private:
     friend class Scheduler;

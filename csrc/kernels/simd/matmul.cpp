@@ -45,7 +45,8 @@ Operand<T> operand(const Matrices& matrices, Index batch, Index row, Index colum
 
 // Scales finished sums, adds the addend and rounds them into the output.
 template <typename T>
-void write_rows(const Matmul& product, Index batch, Index first_row, Range columns, FloatRows sums) {
+void write_rows(const Matmul& product, Index batch, Index first_row, Range columns,
+                FloatRows sums) {
   const Index out_stride = product.out.column_stride;
   const Index addend_stride = product.addend.column_stride;
   const float alpha = product.alpha;
@@ -58,7 +59,8 @@ void write_rows(const Matmul& product, Index batch, Index first_row, Range colum
     for (Index column = 0; column < columns.size; column += kLanes) {
       const Index count = columns.size - column;
       Vec value = alpha * load(sums[row] + column);
-      if (addend != nullptr) value += beta * load(addend + column * addend_stride, count, addend_stride);
+      if (addend != nullptr)
+        value += beta * load(addend + column * addend_stride, count, addend_stride);
       store(out + column * out_stride, value, count, out_stride);
     }
   }

@@ -81,7 +81,8 @@ struct Panels {
   // The extra row keeps panels from sharing cache sets.
   float* at(Index row, Index column) const {
     const Index panel = column / kPanelWidth;
-    return data + (panel * (round_up(depth, kLanes) + 1) + row) * kPanelWidth + column % kPanelWidth;
+    return data + (panel * (round_up(depth, kLanes) + 1) + row) * kPanelWidth +
+           column % kPanelWidth;
   }
 };
 

@@ -99,8 +99,8 @@ inline Halves narrow(Vec value, Float16 /*type*/) {
   const Words subnormal = bits_as<Words>(bits_as<Vec>(magnitude) + 0.5F) - 0x3f000000;
   const Words infinite = magnitude > 0x7f800000 ? Words{} + 0x7e00 : Words{} + 0x7c00;
   const Words finite = magnitude < 0x38800000 ? subnormal : normal;
-  return __builtin_convertvector((magnitude >= 0x47800000 ? infinite : finite) | (bits >> 16 & 0x8000),
-                                 Halves);
+  return __builtin_convertvector(
+      (magnitude >= 0x47800000 ? infinite : finite) | (bits >> 16 & 0x8000), Halves);
 #endif
 }
 
@@ -134,7 +134,8 @@ template <typename T>
     return load(source);
   }
   T gathered[kLanes] = {};
-  for (Index lane = 0; lane < kLanes && lane < count; ++lane) gathered[lane] = source[lane * stride];
+  for (Index lane = 0; lane < kLanes && lane < count; ++lane)
+    gathered[lane] = source[lane * stride];
   return load(gathered);
 }
 
@@ -145,7 +146,8 @@ template <typename T>
   }
   T narrowed[kLanes];
   store(narrowed, value);
-  for (Index lane = 0; lane < kLanes && lane < count; ++lane) target[lane * stride] = narrowed[lane];
+  for (Index lane = 0; lane < kLanes && lane < count; ++lane)
+    target[lane * stride] = narrowed[lane];
 }
 
 using LaneNumbers = std::make_integer_sequence<int, kLanes>;
@@ -169,8 +171,10 @@ float sum_lanes(Vec value) {
 template <int kSize, int... kLane>
 void swap_blocks(Vec& upper, Vec& lower, std::integer_sequence<int, kLane...> /*lanes*/) {
   const Vec first = upper;
-  upper = __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane - kSize : kLane)...);
-  lower = __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane : kLane + kSize)...);
+  upper =
+      __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane - kSize : kLane)...);
+  lower =
+      __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane : kLane + kSize)...);
 }
 
 template <int kSize = kLanes / 2>

@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.26)
+project(softnpu LANGUAGES CXX)
+
+option(SOFTNPU_TORCH "Build the PyTorch device" ON)
+option(SOFTNPU_TESTS "Build the C++ tests" OFF)
+option(SOFTNPU_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${SOFTNPU_WERROR})
+# Designated initialisers leave fields out on purpose.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+include_directories(csrc)
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED)
+
+# The runtime: the standard library only, and one copy a process.
+file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
+add_library(softnpu_runtime SHARED ${runtime_sources})
+target_link_libraries(softnpu_runtime PUBLIC Threads::Threads)
+
+include(cmake/kernels.cmake)
+
+if(SOFTNPU_TORCH)
+  include(cmake/device.cmake)
+endif()
+
+if(SOFTNPU_TESTS)
+  find_package(GTest REQUIRED)
+  foreach(layer runtime kernels)
+    file(GLOB test_sources CONFIGURE_DEPENDS tests/${layer}/*.cpp)
+    add_executable(${layer}_tests ${test_sources})
+    target_link_libraries(${layer}_tests PRIVATE softnpu_${layer} GTest::gtest_main)
+  endforeach()
+endif()

@@ -1,0 +1,33 @@
+# The PyTorch device (libsoftnpu.so, which needs no Python) and its bindings (torch_npu._C).
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+
+# find_package(Torch) wants a CUDA toolkit when the wheel is a CUDA build, and importing torch
+# would autoload an older softnpu, so only ask where it lies.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c
+    "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+  OUTPUT_VARIABLE torch_root OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+add_library(torch INTERFACE)
+target_include_directories(torch SYSTEM INTERFACE ${torch_root}/include)
+target_link_libraries(torch INTERFACE ${torch_root}/lib/libtorch_cpu.so ${torch_root}/lib/libc10.so)
+
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS csrc/backend/*.cpp csrc/ops/*.cpp)
+add_library(softnpu SHARED ${device_sources})
+target_link_libraries(softnpu PUBLIC softnpu_runtime torch PRIVATE softnpu_kernels)
+target_compile_definitions(softnpu PRIVATE AT_PER_OPERATOR_HEADERS)
+target_precompile_headers(softnpu PRIVATE
+  <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+# Calls within the library skip the symbol table, which a tiny operator would feel.
+target_compile_options(softnpu PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_compile_options(softnpu_runtime PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+target_link_options(softnpu PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
+Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
+target_link_libraries(_C PRIVATE softnpu ${torch_root}/lib/libtorch_python.so)
+target_compile_options(_C PRIVATE -O1 -fvisibility=hidden)
+
+set_target_properties(softnpu PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib")
+set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
+install(TARGETS softnpu softnpu_runtime DESTINATION torch_npu/lib)
+install(TARGETS _C DESTINATION torch_npu)

@@ -1,0 +1,120 @@
+// Copies to, from and between devices, with any change of dtype or strides.
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/_to_copy_native.h>
+#include <torch/library.h>
+
+#include "backend/launch.h"
+#include "backend/memory.h"
+#include "runtime/event.h"
+
+namespace softnpu {
+namespace {
+
+void order(Stream& first, Stream& second) {
+  Event event(Runtime::get().scheduler());
+  event.record(first);
+  event.make_wait(second);
+}
+
+auto copier(at::Tensor target, at::Tensor source) {
+  return [target = std::move(target), source = std::move(source)] { target.copy_(source); };
+}
+
+// Between devices, the copy comes after the earlier work of both and before the later.
+void copy_on_devices(const at::Tensor& target, const at::Tensor& source) {
+  Launch launch("CopyDeviceToDevice", source);
+  Stream& receiver = current_stream(target.device().index());
+  const bool crosses = &receiver != &launch.stream();
+  if (crosses) order(receiver, launch.stream());
+  at::Tensor to = launch.writes(target);
+  launch.run(copier(std::move(to), launch.reads(source)));
+  if (crosses) order(launch.stream(), receiver);
+}
+
+void copy_to_device(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
+  Launch launch("CopyHostToDevice", target);
+  at::Tensor to = launch.writes(target);
+  if (!non_blocking) {
+    launch.run_and_wait(copier(std::move(to), launch.borrows(source, Access::Mode::kRead)));
+  } else if (is_pinned(source.storage().data())) {
+    launch.run(copier(std::move(to), launch.borrows(source, Access::Mode::kRead)));
+  } else {
+    launch.run(copier(std::move(to), launch.reads(source)));
+  }
+}
+
+void copy_to_host(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
+  Launch launch("CopyDeviceToHost", source);
+  at::Tensor to = launch.borrows(target, Access::Mode::kWrite);
+  auto body = copier(std::move(to), launch.reads(source));
+  if (non_blocking && is_pinned(target.storage().data())) {
+    launch.run(std::move(body));
+  } else {
+    launch.run_and_wait(body);
+  }
+}
+
+// The CPU kernel would find these too, but only once the task runs.
+void check_copy(const at::Tensor& target, const at::Tensor& source) {
+  for (const at::Tensor* tensor : {&target, &source}) {
+    TORCH_CHECK(tensor->is_cpu() || tensor->is_privateuseone(), "Cannot copy between npu and ",
+                tensor->device(), " directly: go through the CPU.");
+  }
+  if (source.sizes() != target.sizes()) {
+    const at::DimVector sizes = at::infer_size_dimvector(target.sizes(), source.sizes());
+    TORCH_CHECK(target.sizes() == at::IntArrayRef(sizes), "output with shape ", target.sizes(),
+                " doesn't match the broadcast shape ", at::IntArrayRef(sizes));
+  }
+  at::assert_no_internal_overlap(target);
+  at::assert_no_partial_overlap(target, source);
+}
+
+at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool non_blocking) {
+  check_copy(target, source);
+  if (target.numel() == 0) return target;
+  if (source.is_cpu()) {
+    copy_to_device(target, source, non_blocking);
+  } else if (target.is_cpu()) {
+    copy_to_host(target, source, non_blocking);
+  } else {
+    copy_on_devices(target, source);
+  }
+  return target;
+}
+
+at::Tensor copy_from_and_resize(const at::Tensor& source, const at::Tensor& target) {
+  return copy_from(source, target.resize_(source.sizes()), /*non_blocking=*/false);
+}
+
+// Source of the float64 rule: Ascend/pytorch, torch_npu/csrc/aten/common/ToKernelNpu.cpp.
+at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
+                   std::optional<at::Layout> layout, std::optional<at::Device> device,
+                   std::optional<bool> pin_memory, bool non_blocking,
+                   std::optional<at::MemoryFormat> memory_format) {
+  if (dtype == at::kDouble && self.scalar_type() != at::kDouble && !device && !layout) {
+    TORCH_WARN_ONCE("Device do not support double dtype now, so this cast gives float32.");
+    dtype = at::kFloat;
+  }
+  return at::native::_to_copy(self, dtype, layout, device, pin_memory, non_blocking, memory_format);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("_copy_from", &copy_from);
+  library.impl("_copy_from_and_resize", &copy_from_and_resize);
+  library.impl("_to_copy", &to_copy);
+}
+
+// PyTorch resolves a lazy flag by copying, so the copy itself must take flagged tensors.
+TORCH_LIBRARY_IMPL(aten, Conjugate, library) {
+  library.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
+TORCH_LIBRARY_IMPL(aten, Negative, library) {
+  library.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
+}  // namespace softnpu

@@ -1,0 +1,147 @@
+#include "backend/launch.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty_like.h>
+#include <c10/core/CPUAllocator.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "backend/memory.h"
+
+namespace softnpu {
+namespace {
+
+using c10::DispatchKey;
+
+constexpr c10::DispatchKeySet kIncludedOnHost{DispatchKey::BackendSelect};
+constexpr c10::DispatchKeySet kExcludedOnHost = c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                                c10::autocast_dispatch_keyset | c10::python_ks;
+
+// A storage can shrink under its tensors, and on the chip the kernel would then fault.
+void check_within_storage(std::string_view name, const at::Tensor& tensor) {
+  const std::size_t needed =
+      tensor.is_contiguous()
+          ? (tensor.storage_offset() + tensor.numel()) * tensor.itemsize()
+          : at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                             tensor.storage_offset());
+  if (needed > tensor.storage().nbytes()) {
+    throw Error(ErrorCode::kBadPointer, name, ": a tensor of shape ", tensor.sizes(), " needs ",
+                needed, " bytes of storage, but its storage has ", tensor.storage().nbytes(),
+                ". Was the storage resized or freed?");
+  }
+}
+
+Access access_to(const at::Tensor& tensor, Access::Mode mode) {
+  const c10::DataPtr& data = tensor.storage().data_ptr();
+  const std::int64_t item = tensor.element_size();
+  Access access{.segment = segment_of(data),
+                .start = untagged(data.get()) + tensor.storage_offset() * item,
+                .bytes = tensor.nbytes(),
+                .mode = mode};
+  if (tensor.is_non_overlapping_and_dense()) return access;
+
+  c10::SmallVector<Access::Repeat, 6> axes;
+  for (std::int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.size(axis) > 1 && tensor.stride(axis) > 0) {
+      axes.push_back({tensor.size(axis), tensor.stride(axis) * item});
+    }
+  }
+  std::sort(axes.begin(), axes.end(), [](const auto& left, const auto& right) {
+    return left.stride_bytes < right.stride_bytes;
+  });
+  std::int64_t run = item;
+  const auto* outer = axes.begin();
+  for (; outer != axes.end() && outer->stride_bytes == run; ++outer) run *= outer->count;
+  access.bytes = static_cast<std::size_t>(run);
+  access.repeats.assign(outer, std::as_const(axes).end());
+  return access;
+}
+
+at::Tensor snapshot(const at::Tensor& tensor) {
+  if (tensor.dim() > 0 || tensor.is_conj() || tensor.is_neg() || tensor._is_zerotensor()) {
+    const HostScope scope;
+    return at::empty_like(tensor).copy_(tensor);
+  }
+  at::Tensor copy = at::detail::empty_cpu({}, tensor.scalar_type());
+  std::memcpy(copy.mutable_data_ptr(), tensor.const_data_ptr(), tensor.itemsize());
+  copy.unsafeGetTensorImpl()->set_wrapped_number(tensor.unsafeGetTensorImpl()->is_wrapped_number());
+  return copy;
+}
+
+}  // namespace
+
+HostScope::HostScope(int threads) : keys_(kIncludedOnHost, kExcludedOnHost) {
+  // OpenMP keeps a count per thread, so the executor has to follow the launching thread's.
+  if (current_threads() != threads) omp_set_num_threads(threads);
+}
+
+int HostScope::current_threads() {
+  return at::get_num_threads();
+}
+
+at::Tensor host_view(c10::Storage storage, const at::Tensor& like) {
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(DispatchKey::CPU), like.dtype());
+  c10::TensorImpl& impl = *view.unsafeGetTensorImpl();
+  impl.set_sizes_and_strides(like.sizes(), like.strides(), like.storage_offset());
+  if (like.is_conj()) impl._set_conj(true);
+  if (like.is_neg()) impl._set_neg(true);
+  return view;
+}
+
+Launch::Launch(std::string_view name, Stream& stream) : stream_(stream), task_{.name = name} {
+  task_.accesses.reserve(4);
+}
+
+Launch::Launch(std::string_view name, const at::Tensor& on)
+    : Launch(name, current_stream(on.device().index())) {}
+
+at::Tensor Launch::writes(const at::Tensor& tensor) {
+  return tensor.defined() ? alias(tensor, Access::Mode::kWrite) : tensor;
+}
+
+at::Tensor Launch::reads(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  return tensor.is_cpu() ? snapshot(tensor) : alias(tensor, Access::Mode::kRead);
+}
+
+at::Tensor Launch::reads(const std::optional<at::Tensor>& tensor) {
+  return tensor ? reads(*tensor) : at::Tensor();
+}
+
+at::Tensor Launch::borrows(const at::Tensor& tensor, Access::Mode mode) {
+  record_stream(tensor.storage().data_ptr(), stream_);
+  return alias(tensor, mode);
+}
+
+at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
+  c10::StorageImpl* storage = tensor.storage().unsafeGetStorageImpl();
+  const bool writing = mode == Access::Mode::kWrite;
+  // Asking for mutable data gives a copy-on-write storage its own memory.
+  std::byte* base = untagged(writing ? storage->mutable_data() : storage->data());
+  if (tensor.numel() > 0) {
+    check_within_storage(task_.name, tensor);
+    task_.accesses.push_back(access_to(tensor, mode));
+  }
+
+  c10::Storage host_storage;
+  for (const Written& earlier : written_) {
+    if (earlier.tensor == tensor.unsafeGetTensorImpl()) return earlier.alias;
+    if (earlier.storage == storage) host_storage = earlier.alias.storage();
+  }
+  if (!host_storage) {
+    host_storage =
+        c10::Storage(c10::Storage::use_byte_size_t(), storage->nbytes(),
+                     c10::DataPtr(base, c10::kCPU), c10::GetCPUAllocator(), /*resizable=*/writing);
+  }
+  at::Tensor view = host_view(std::move(host_storage), tensor);
+  if (writing && written_.size() < kTrackedWrites) {
+    written_.push_back({tensor.unsafeGetTensorImpl(), storage, view});
+  }
+  return view;
+}
+
+}  // namespace softnpu

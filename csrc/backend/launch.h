@@ -1,0 +1,90 @@
+// Turns work on device tensors into a task. An operator declares each tensor that it touches and
+// gets back a host alias: a CPU tensor over the same memory, with frozen sizes, that owns nothing.
+// The task's body uses those aliases alone.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/SmallVector.h>
+
+#include <string_view>
+#include <utility>
+
+#include "runtime/runtime.h"
+
+namespace softnpu {
+
+// While it lives, ATen calls on this thread go straight to CPU kernels, whatever modes (autograd,
+// autocast, Python's) the thread is in, and use `threads` threads.
+class HostScope {
+ public:
+  explicit HostScope(int threads = current_threads());
+  static int current_threads();
+
+ private:
+  c10::impl::ForceDispatchKeyGuard keys_;
+};
+
+// A CPU tensor with the dtype, sizes, strides, offset and lazy flags of `like`.
+at::Tensor host_view(c10::Storage storage, const at::Tensor& like);
+
+class Launch {
+ public:
+  // `name` must outlive the task.
+  Launch(std::string_view name, Stream& stream);
+  // On the current stream of the tensor's device.
+  Launch(std::string_view name, const at::Tensor& on);
+
+  Stream& stream() const { return stream_; }
+
+  // Declare writes first: an input then shares its alias's storage with an output that it
+  // overlaps, which is how CPU kernels detect that. Undefined tensors stay undefined.
+  at::Tensor writes(const at::Tensor& tensor);
+  // A CPU tensor is copied, so the caller may change it as soon as the launch returns.
+  at::Tensor reads(const at::Tensor& tensor);
+  at::Tensor reads(const std::optional<at::Tensor>& tensor);
+  // A CPU tensor that is used where it lies: it must be pinned, unless the launch waits.
+  at::Tensor borrows(const at::Tensor& tensor, Access::Mode mode);
+
+  // The body may run later, on another thread, and more than once.
+  template <typename Body>
+  void run(Body body) {
+    task_.body = [body = std::move(body), threads = HostScope::current_threads()] {
+      const HostScope scope(threads);
+      try {
+        body();
+      } catch (const c10::Error& error) {
+        throw std::runtime_error(error.what_without_backtrace());
+      }
+    };
+    Runtime::get().scheduler().launch(stream_, std::move(task_));
+  }
+
+  // Synchronises the stream and runs the body now; what it throws reaches the caller.
+  template <typename Body>
+  void run_and_wait(const Body& body) {
+    task_.body = [&] {
+      const HostScope scope;
+      body();
+    };
+    Runtime::get().scheduler().launch_and_wait(stream_, task_);
+  }
+
+ private:
+  // Overlap is only tracked for this many outputs, to keep long tensor lists linear.
+  static constexpr std::size_t kTrackedWrites = 8;
+
+  struct Written {
+    const c10::TensorImpl* tensor;
+    const c10::StorageImpl* storage;
+    at::Tensor alias;
+  };
+
+  at::Tensor alias(const at::Tensor& tensor, Access::Mode mode);
+
+  Stream& stream_;
+  Task task_;
+  c10::SmallVector<Written, kTrackedWrites> written_;
+};
+
+}  // namespace softnpu

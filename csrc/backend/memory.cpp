@@ -1,0 +1,188 @@
+#include "backend/memory.h"
+
+#include <ATen/core/CachingHostAllocator.h>
+
+#include <cstring>
+
+#include "backend/handles.h"
+
+namespace softnpu {
+namespace {
+
+void free_block(void* context) {
+  // A forked child has the parent's locks but not its threads.
+  if (Runtime::in_bad_fork()) return;
+  auto* block = static_cast<Block*>(context);
+  block->owner->free(*block);
+}
+
+c10::DataPtr allocate_from(Allocator& allocator, std::size_t bytes, const Stream* stream,
+                           c10::Device device) {
+  if (bytes == 0) return {nullptr, device};
+  try {
+    Block& block = allocator.allocate(bytes, stream);
+    return {block.address(), &block, &free_block, device};
+  } catch (const OutOfMemory& error) {
+    C10_THROW_ERROR(OutOfMemoryError, error.what());
+  }
+}
+
+Allocator& owner_of(const void* address) {
+  const int device = device_of(address);
+  Runtime& runtime = Runtime::get();
+  return device == kHost ? runtime.pinned_allocator() : runtime.device(device).allocator();
+}
+
+// Memory that came through from_blob or DLPack does not carry its block.
+Block* block_of(const c10::DataPtr& data) {
+  if (auto* block = data.cast_context<Block>(&free_block)) return block;
+  return owner_of(data.get()).find(data.get());
+}
+
+c10::CachingAllocator::Stat to_torch(const Counter& counter) {
+  return {.current = counter.current,
+          .peak = counter.peak,
+          .allocated = counter.allocated,
+          .freed = counter.freed};
+}
+
+c10::CachingAllocator::StatArray to_torch(const PoolCounters& pools) {
+  return {to_torch(pools.all), to_torch(pools.small_pool), to_torch(pools.large_pool)};
+}
+
+class DeviceAllocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(std::size_t bytes) override {
+    return allocate_on(current_stream(current_device()), bytes);
+  }
+  void copy_data(void* target, const void* source, std::size_t bytes) const override {
+    if (bytes > 0) launch_memcpy(current_stream(device_of(target)), target, source, bytes);
+  }
+  bool is_simple_data_ptr(const c10::DataPtr& data) const override {
+    return data.get() == nullptr || data.get_deleter() == &free_block;
+  }
+  bool initialized() override { return Runtime::started(); }
+
+  void emptyCache(c10::MempoolId_t /*pool*/) override {
+    if (!initialized()) return;
+    for (int device = 0; device < device_count(); ++device) allocator(device).empty_cache();
+  }
+  void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
+    record_stream(data, from_torch(stream));
+  }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    const MemoryStats ours = allocator(device).stats();
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation = to_torch(ours.allocated.count);
+    stats.allocated_bytes = to_torch(ours.allocated.bytes);
+    stats.segment = to_torch(ours.reserved.count);
+    stats.reserved_bytes = to_torch(ours.reserved.bytes);
+    stats.active = to_torch(ours.active.count);
+    stats.active_bytes = to_torch(ours.active.bytes);
+    stats.inactive_split = to_torch(ours.inactive_split.count);
+    stats.inactive_split_bytes = to_torch(ours.inactive_split.bytes);
+    stats.requested_bytes = to_torch(ours.requested.bytes);
+    stats.num_alloc_retries = ours.retries;
+    stats.num_ooms = ours.out_of_memory_errors;
+    stats.num_sync_all_streams = ours.synchronizations;
+    stats.num_device_alloc = ours.reserved.count.all.allocated;
+    stats.num_device_free = ours.reserved.count.all.freed;
+    stats.max_split_size = -1;  // No limit.
+    return stats;
+  }
+  void resetAccumulatedStats(c10::DeviceIndex device) override {
+    allocator(device).reset_accumulated_stats();
+  }
+  void resetPeakStats(c10::DeviceIndex device) override { allocator(device).reset_peak_stats(); }
+  std::pair<std::size_t, std::size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    auto& memory = allocator(device);
+    const auto reserved = static_cast<std::size_t>(memory.stats().reserved.bytes.all.current);
+    return {memory.capacity() - reserved, memory.capacity()};
+  }
+
+ private:
+  static softnpu::Allocator& allocator(int device) {
+    return Runtime::get().device(resolve_device(device)).allocator();
+  }
+};
+
+class PinnedAllocator final : public at::HostAllocator {
+ public:
+  c10::DataPtr allocate(std::size_t bytes) override {
+    return allocate_from(allocator(), bytes, nullptr, c10::kCPU);
+  }
+  void copy_data(void* target, const void* source, std::size_t bytes) const override {
+    default_copy_data(target, source, bytes);
+  }
+  bool record_event(void* address, void* /*context*/, c10::Stream stream) override {
+    Block* block = allocator().find(address);
+    if (block != nullptr) allocator().record_stream(*block, from_torch(stream));
+    return block != nullptr;
+  }
+  void empty_cache() override {
+    if (Runtime::started()) allocator().empty_cache();
+  }
+
+  at::HostStats get_stats() override {
+    const MemoryStats ours = allocator().stats();
+    at::HostStats stats;
+    stats.active_requests = to_torch(ours.active.count.all);
+    stats.active_bytes = to_torch(ours.active.bytes.all);
+    stats.allocations = to_torch(ours.reserved.count.all);
+    stats.allocated_bytes = to_torch(ours.reserved.bytes.all);
+    return stats;
+  }
+  void reset_accumulated_stats() override { allocator().reset_accumulated_stats(); }
+  void reset_peak_stats() override { allocator().reset_peak_stats(); }
+
+ private:
+  static softnpu::Allocator& allocator() { return Runtime::get().pinned_allocator(); }
+};
+
+}  // namespace
+
+// Neither is ever destroyed: storages point at them until exit.
+c10::DeviceAllocator& device_allocator() {
+  static auto* allocator = new DeviceAllocator;
+  return *allocator;
+}
+
+at::HostAllocator& pinned_allocator() {
+  static auto* allocator = new PinnedAllocator;
+  return *allocator;
+}
+
+c10::DataPtr allocate_on(Stream& stream, std::size_t bytes) {
+  return allocate_from(Runtime::get().device(stream.device()).allocator(), bytes, &stream,
+                       npu_device(stream.device()));
+}
+
+std::shared_ptr<const Segment> segment_of(const c10::DataPtr& data) {
+  if (const auto* block = data.cast_context<Block>(&free_block)) return block->segment;
+  return owner_of(data.get()).find_segment(data.get());
+}
+
+bool is_pinned(const void* address) {
+  return Runtime::started() && Runtime::get().pinned_allocator().find_segment(address) != nullptr;
+}
+
+void record_stream(const c10::DataPtr& data, Stream& stream) {
+  if (Block* block = block_of(data)) block->owner->record_stream(*block, stream);
+}
+
+void launch_memcpy(Stream& stream, void* target, const void* source, std::size_t bytes) {
+  const auto access = [&](const void* address, Access::Mode mode) {
+    return Access{.segment = owner_of(address).find_segment(address),
+                  .start = untagged(address),
+                  .bytes = bytes,
+                  .mode = mode};
+  };
+  Runtime::get().scheduler().launch(
+      stream,
+      {.name = "Memcpy",
+       .body = [=] { std::memmove(untagged(target), untagged(source), bytes); },
+       .accesses = {access(source, Access::Mode::kRead), access(target, Access::Mode::kWrite)}});
+}
+
+}  // namespace softnpu

@@ -1,0 +1,33 @@
+// The runtime's allocators, as PyTorch's.
+#pragma once
+
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include <cstddef>
+#include <memory>
+
+#include "runtime/allocator.h"
+
+namespace at {
+struct HostAllocator;
+}
+
+namespace softnpu {
+
+c10::DeviceAllocator& device_allocator();
+at::HostAllocator& pinned_allocator();
+
+// Memory that is ordered by `stream`, on its device.
+c10::DataPtr allocate_on(Stream& stream, std::size_t bytes);
+
+// The mapping behind device or pinned memory; null for any other memory.
+std::shared_ptr<const Segment> segment_of(const c10::DataPtr& data);
+bool is_pinned(const void* address);
+
+// Keeps device or pinned memory from reuse until `stream` is done with it.
+void record_stream(const c10::DataPtr& data, Stream& stream);
+
+// A task that copies between device addresses.
+void launch_memcpy(Stream& stream, void* target, const void* source, std::size_t bytes);
+
+}  // namespace softnpu

@@ -1,0 +1,134 @@
+// Matrix products. Float16 and bfloat16 go to our own kernel, where PyTorch's are slow.
+
+#include "kernels/matmul.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
+
+#include "backend/bridge/host_call.h"
+#include "kernels/isa.h"
+#include "ops/elements.h"
+
+namespace softnpu {
+namespace {
+
+// Below this many multiply-adds, oneDNN's set-up costs more than its instructions save.
+constexpr std::int64_t kSmallProduct = std::int64_t{1} << 20;
+
+kernels::Matrices matrices(const at::Tensor& tensor) {
+  return {.data = tensor.data_ptr(),
+          .batch_stride = tensor.dim() == 3 ? tensor.stride(0) : 0,
+          .row_stride = tensor.stride(-2),
+          .column_stride = tensor.stride(-1)};
+}
+
+at::Tensor with_a_unit_stride(const at::Tensor& tensor) {
+  if (tensor.stride(-1) == 1 || tensor.stride(-2) == 1) return tensor;
+  return tensor.clone(at::MemoryFormat::Contiguous);
+}
+
+// out = alpha * left @ right + beta * addend, on host tensors.
+struct Product {
+  // Nothing unless the call names its output, as the out= and in-place forms do.
+  static std::optional<Product> of(const Operator& op, const Stack& stack) {
+    if (op.written.size() != 1) return std::nullopt;
+    const at::Tensor& out = stack[op.written[0]].toTensor();
+    const std::int64_t rank = op.name == "aten::mm" || op.name.starts_with("aten::addmm") ? 2 : 3;
+    if (stack.size() == 3) return Product{rank, out, stack[0].toTensor(), stack[1].toTensor()};
+    if (stack.size() < 5 || !stack[2].isTensor() || !stack[3].isScalar() || !stack[4].isScalar())
+      return std::nullopt;
+    return Product{rank,
+                   out,
+                   stack[1].toTensor(),
+                   stack[2].toTensor(),
+                   stack[0].toTensor(),
+                   stack[3].toScalar(),
+                   stack[4].toScalar()};
+  }
+
+  // Anything else is left to PyTorch, which has the error messages and the edge cases.
+  bool is_plain() const {
+    const auto fits = [&](const at::Tensor& tensor) {
+      return tensor.scalar_type() == out.scalar_type() && tensor.numel() > 0 && !tensor.is_neg();
+    };
+    const auto is_input = [&](const at::Tensor& tensor) {
+      return fits(tensor) && tensor.dim() == rank && !tensor.is_alias_of(out) &&
+             (rank == 2 || tensor.size(0) == out.size(0));
+    };
+    return is_narrow_float(out.scalar_type()) && fits(out) && out.dim() == rank && is_input(left) &&
+           is_input(right) && left.size(-1) == right.size(-2) && left.size(-2) == out.size(-2) &&
+           right.size(-1) == out.size(-1) && at::has_internal_overlap(out) != at::MemOverlap::Yes &&
+           !alpha.isComplex() && !beta.isComplex() &&
+           (!addend.defined() ||
+            (fits(addend) && at::is_expandable_to(addend.sizes(), out.sizes()) &&
+             (addend.is_same(out) || !addend.is_alias_of(out))));
+  }
+
+  bool is_faster_in_pytorch() const {
+    return out.scalar_type() == at::kBFloat16 && kernels::has_bfloat16_instructions() &&
+           std::min(out.size(-2), out.size(-1)) > kernels::kThinRows &&
+           out.numel() * left.size(-1) > kSmallProduct;
+  }
+
+  void run() const {
+    const at::Tensor rows = with_a_unit_stride(left);
+    const at::Tensor columns = with_a_unit_stride(right);
+    // With beta 0 the addend is not read, so its NaNs do not spread.
+    const bool adds = addend.defined() && beta.toFloat() != 0;
+    kernels::matmul({.element = element_of(out),
+                     .batches = rank == 3 ? out.size(0) : 1,
+                     .m = out.size(-2),
+                     .n = out.size(-1),
+                     .k = left.size(-1),
+                     .left = matrices(rows),
+                     .right = matrices(columns),
+                     .addend = adds ? matrices(addend.expand(out.sizes())) : kernels::Matrices{},
+                     .out = matrices(out),
+                     .alpha = alpha.toFloat(),
+                     .beta = beta.toFloat()});
+  }
+
+  std::int64_t rank;
+  at::Tensor out;
+  at::Tensor left;
+  at::Tensor right;
+  at::Tensor addend;
+  at::Scalar beta = 1;
+  at::Scalar alpha = 1;
+};
+
+void multiply(const Operator& op, Stack& stack) {
+  const std::optional<Product> product = Product::of(op, stack);
+  if (!product || !product->is_plain() || product->is_faster_in_pytorch()) {
+    return run_cpu_kernel(op, stack);
+  }
+  product->run();
+  stack.assign(1, product->out);
+}
+
+// The vector forms, as one column of a matrix product.
+void multiply_by_vector(const Operator& op, Stack& stack) {
+  if (op.written.size() != 1) return run_cpu_kernel(op, stack);
+  const at::Tensor out = stack[op.written[0]].toTensor();
+  const at::Tensor& addend = stack[0].toTensor();
+  const at::Tensor& vector = stack[2].toTensor();
+  if (out.dim() != 1 || vector.dim() != 1 || addend.dim() > 1) return run_cpu_kernel(op, stack);
+  const at::Tensor column = out.unsqueeze(1);
+  const Product product{2,
+                        column,
+                        stack[1].toTensor(),
+                        vector.unsqueeze(1),
+                        addend.is_same(out) ? column : addend.unsqueeze(-1),
+                        stack[3].toScalar(),
+                        stack[4].toScalar()};
+  if (!product.is_plain()) return run_cpu_kernel(op, stack);
+  product.run();
+  stack.assign(1, out);
+}
+
+const Adjust matrix_products({"mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_"},
+                             {.kernel = multiply});
+const Adjust vector_products({"addmv", "addmv_"}, {.kernel = multiply_by_vector});
+
+}  // namespace
+}  // namespace softnpu

@@ -1,0 +1,95 @@
+// What Python needs of the runtime beyond PyTorch's device-generic API.
+
+#include <pybind11/stl.h>
+
+#include "python/bindings.h"
+#include "runtime/event.h"
+#include "runtime/runtime.h"
+#include "runtime/trace.h"
+
+namespace py = pybind11;
+
+namespace softnpu {
+namespace {
+
+Stream& to_stream(const py::handle& stream) {
+  return Runtime::get()
+      .device(stream.attr("device_index").cast<int>())
+      .stream(stream.attr("stream_id").cast<std::int64_t>());
+}
+
+Allocator& allocator_of(int device) {
+  return Runtime::get().device(device).allocator();
+}
+
+void bind_chip(py::module_& module) {
+  py::class_<Chip>(module, "Chip")
+      .def_readonly("name", &Chip::name)
+      .def_readonly("l2_cache", &Chip::l2_cache)
+      .def_readonly("cube_cores", &Chip::cube_cores)
+      .def_readonly("vector_cores", &Chip::vector_cores)
+      .def_property_readonly("supports_bfloat16", &Chip::supports_bfloat16);
+  module.def("chip", &current_chip);
+  module.def("_npu_get_soc_version", [] { return current_chip().soc_version; });
+  module.def("compatible_impl", &compatible_impl);
+  module.def("set_compatible_impl", &set_compatible_impl);
+}
+
+void bind_devices(py::module_& module) {
+  module.def("start", [] { Runtime::get(); });
+  module.def("started", &Runtime::started);
+  module.def("in_bad_fork", &Runtime::in_bad_fork);
+  module.attr("MAX_DEVICES") = kMaxDevices;
+  module.def("device_count", &device_count);
+  module.def("current_device", &current_device);
+  module.def("set_device", &set_current_device);
+  module.def("device_memory", [] {
+    return Runtime::started() ? Runtime::get().settings().device_memory
+                              : read_settings().device_memory;
+  });
+  module.def("memory_limit", [](int device) { return allocator_of(device).limit(); });
+  module.def("set_memory_limit",
+             [](int device, std::size_t bytes) { allocator_of(device).set_limit(bytes); });
+}
+
+void bind_streams(py::module_& module) {
+  module.def("current_stream_id", [](int device) { return current_stream(device).id(); });
+  module.def("set_stream", [](const py::handle& stream) { set_current_stream(to_stream(stream)); });
+  py::class_<ExternalEvent>(module, "ExternalEvent")
+      .def(py::init([] { return ExternalEvent(Runtime::get().scheduler()); }))
+      .def("record",
+           [](ExternalEvent& event, const py::handle& stream) { event.record(to_stream(stream)); })
+      .def("wait", [](ExternalEvent& event, const py::handle& stream) {
+        event.make_wait(to_stream(stream));
+      });
+}
+
+void bind_trace(py::module_& module) {
+  py::class_<Trace>(module, "Trace")
+      .def(py::init())
+      .def("close", &Trace::close)
+      .def("take", [](Trace& trace) {
+        py::list tasks;
+        for (const TracedTask& task : trace.take()) {
+          tasks.append(py::make_tuple(task.name, task.device, task.stream));
+        }
+        return tasks;
+      });
+}
+
+}  // namespace
+
+void bind_runtime(py::module_& module) {
+  py::enum_<ErrorCode>(module, "ErrorCode")
+      .value("BAD_PARAMETER", ErrorCode::kBadParameter)
+      .value("BAD_VALUE", ErrorCode::kBadValue)
+      .value("NOT_SUPPORTED", ErrorCode::kNotSupported)
+      .value("UNAVAILABLE", ErrorCode::kUnavailable);
+  module.def("error_suffix", &error_suffix);
+  bind_chip(module);
+  bind_devices(module);
+  bind_streams(module);
+  bind_trace(module);
+}
+
+}  // namespace softnpu

@@ -1,0 +1,14 @@
+"""Errors that end with the vendor's code line."""
+
+from torch_npu import _C
+from torch_npu._C import ErrorCode
+
+__all__ = ["ErrorCode", "coded", "not_supported"]
+
+
+def coded(message: str, code: ErrorCode) -> str:
+    return message + _C.error_suffix(code)
+
+
+def not_supported(message: str) -> RuntimeError:
+    return RuntimeError(coded(message, ErrorCode.NOT_SUPPORTED))

@@ -1,0 +1,85 @@
+"""`torch.npu`: the device's counterpart of `torch.cuda`."""
+
+from typing import Any
+
+from torch_npu.npu import amp, random, utils
+from torch_npu.npu._state import _is_in_bad_fork, _lazy_call, init, is_initialized
+from torch_npu.npu.amp import (
+    get_amp_supported_dtype,
+    get_autocast_dtype,
+    is_autocast_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+)
+from torch_npu.npu.devices import (
+    are_compatible_impl_enabled,
+    can_device_access_peer,
+    current_device,
+    device,
+    device_count,
+    device_of,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    get_soc_version,
+    is_available,
+    is_bf16_supported,
+    set_device,
+    synchronize,
+    use_compatible_impl,
+)
+from torch_npu.npu.legacy_types import LEGACY_TYPES as _LEGACY_TYPES
+from torch_npu.npu.memory import (
+    empty_cache,
+    get_allocator_backend,
+    get_per_process_memory_fraction,
+    host_empty_cache,
+    max_memory_allocated,
+    max_memory_cached,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_cached,
+    memory_reserved,
+    memory_stats,
+    memory_stats_as_nested_dict,
+    memory_summary,
+    reset_accumulated_memory_stats,
+    reset_max_memory_allocated,
+    reset_max_memory_cached,
+    reset_peak_memory_stats,
+    set_per_process_memory_fraction,
+)
+from torch_npu.npu.random import (
+    get_rng_state,
+    get_rng_state_all,
+    initial_seed,
+    manual_seed,
+    manual_seed_all,
+    seed,
+    seed_all,
+    set_rng_state,
+    set_rng_state_all,
+)
+from torch_npu.npu.streams import (
+    Event,
+    ExternalEvent,
+    Stream,
+    StreamContext,
+    current_stream,
+    default_stream,
+    set_stream,
+    stream,
+)
+
+_lazy_init = init  # What PyTorch calls before the first use of the device.
+
+globals().update(_LEGACY_TYPES)
+
+__all__ = [name for name in globals() if not name.startswith("_") and name != "Any"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "default_generators":
+        return random.default_generators()
+    raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

@@ -1,0 +1,129 @@
+"""The caching allocator's statistics and controls."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torch
+
+from torch_npu import _C
+from torch_npu._errors import ErrorCode, coded
+from torch_npu.npu._state import init, is_initialized
+from torch_npu.npu.devices import DeviceLike, device_index, existing_index
+
+
+def empty_cache() -> None:
+    if is_initialized():
+        torch.accelerator.empty_cache()
+
+
+def host_empty_cache() -> None:
+    if is_initialized():
+        torch.accelerator.empty_host_cache()
+
+
+def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, Any]:
+    return torch._C._accelerator_getDeviceStats(device_index(device)) if is_initialized() else {}
+
+
+def memory_stats(device: DeviceLike = None) -> OrderedDict[str, Any]:
+    """Counters with keys such as "allocated_bytes.all.peak". Empty before the device starts."""
+    if not is_initialized():
+        return OrderedDict()
+    return torch.accelerator.memory_stats(device_index(device))
+
+
+def memory_allocated(device: DeviceLike = None) -> int:
+    return int(memory_stats(device).get("allocated_bytes.all.current", 0))
+
+
+def max_memory_allocated(device: DeviceLike = None) -> int:
+    return int(memory_stats(device).get("allocated_bytes.all.peak", 0))
+
+
+def memory_reserved(device: DeviceLike = None) -> int:
+    return int(memory_stats(device).get("reserved_bytes.all.current", 0))
+
+
+def max_memory_reserved(device: DeviceLike = None) -> int:
+    return int(memory_stats(device).get("reserved_bytes.all.peak", 0))
+
+
+def reset_peak_memory_stats(device: DeviceLike = None) -> None:
+    init()
+    torch.accelerator.reset_peak_memory_stats(device_index(device))
+
+
+def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
+    init()
+    torch.accelerator.reset_accumulated_memory_stats(device_index(device))
+
+
+# Older names.
+memory_cached = memory_reserved
+max_memory_cached = max_memory_reserved
+reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
+
+
+def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
+    """The free and the total bytes."""
+    index = existing_index(device)
+    init()
+    return torch.accelerator.get_memory_info(index)
+
+
+def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) -> None:
+    if not isinstance(fraction, float):
+        message = "Invalid type for fraction argument, must be `float`"
+        raise TypeError(coded(message, ErrorCode.BAD_PARAMETER))
+    if not 0 <= fraction <= 1:
+        message = f"Invalid fraction value: {fraction}. Allowed range: 0~1"
+        raise ValueError(coded(message, ErrorCode.BAD_VALUE))
+    init()
+    _C.set_memory_limit(device_index(device), int(fraction * _C.device_memory()))
+
+
+def get_per_process_memory_fraction(device: DeviceLike = None) -> float:
+    init()
+    return _C.memory_limit(device_index(device)) / _C.device_memory()
+
+
+def get_allocator_backend() -> str:
+    return "native"
+
+
+_SUMMARY_ROWS = {
+    "allocated_bytes": "Allocated memory (B)",
+    "active_bytes": "Active memory (B)",
+    "requested_bytes": "Requested memory (B)",
+    "reserved_bytes": "NPU reserved memory (B)",
+    "inactive_split_bytes": "Non-releasable memory (B)",
+    "allocation": "Allocations",
+    "active": "Active allocs",
+    "segment": "NPU reserved segments",
+    "inactive_split": "Non-releasable allocs",
+}
+
+
+def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
+    """The statistics as a table; `abbreviated` leaves out the rows for each pool."""
+    init()
+    stats = memory_stats_as_nested_dict(device)
+
+    def row(label: str, cells: list[Any]) -> str:
+        return f"{label:<26}" + "".join(f"{cell:>16}" for cell in cells)
+
+    lines = [
+        f"PyTorch NPU memory summary, device ID {device_index(device)}",
+        f"NPU OOMs: {stats['num_ooms']}, retries: {stats['num_alloc_retries']}",
+        row("Metric", ["Cur Usage", "Peak Usage", "Tot Alloc", "Tot Freed"]),
+    ]
+    for key, title in _SUMMARY_ROWS.items():
+        labels = {"all": title}
+        if not abbreviated:
+            labels |= {"large_pool": "  from large pool", "small_pool": "  from small pool"}
+        for pool, label in labels.items():
+            counter = stats[key][pool]
+            lines.append(
+                row(label, [counter[name] for name in ("current", "peak", "allocated", "freed")])
+            )
+    return "\n".join(lines) + "\n"

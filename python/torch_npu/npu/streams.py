@@ -1,0 +1,137 @@
+"""Streams and events."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import torch
+
+from torch_npu import _C
+from torch_npu._errors import ErrorCode, coded, not_supported
+from torch_npu.npu import devices
+from torch_npu.npu._state import init
+from torch_npu.npu.devices import DeviceLike, device_index
+
+_NPU_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1.value)
+
+
+class Stream(torch.Stream):
+    """A queue of device work. Streams come from a pool of 32, so the 33rd equals the first."""
+
+    def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> Stream:
+        init()
+        arguments: dict[str, Any] = identity or {
+            "device": torch.device("npu", device_index(device)),
+            "priority": priority,
+        }
+        return super().__new__(cls, **arguments)
+
+    def __init__(self, device: DeviceLike = None, priority: int = 0, **identity: int) -> None:
+        pass
+
+    def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event: torch.Event | ExternalEvent) -> None:
+        event.wait(self)
+
+    @property
+    def npu_stream(self) -> int:
+        """The raw handle."""
+        return self.native_handle
+
+    @property
+    def priority(self) -> NoReturn:
+        raise not_supported("NPU does not support Stream.priority.")
+
+    @staticmethod
+    def priority_range() -> NoReturn:
+        raise not_supported("NPU does not support Stream.priority_range().")
+
+    def __repr__(self) -> str:
+        return f"<torch_npu.npu.Stream device={self.device} stream_id={self.stream_id}>"
+
+
+class Event(torch.Event):
+    """A marker in a stream. Until it is first recorded, it counts as complete."""
+
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> Event:
+        if interprocess:
+            raise not_supported("softnpu does not implement Event(interprocess=True).")
+        # `blocking` chooses how the host waits, and here it always sleeps.
+        return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)
+
+    def elapsed_time(self, end_event: torch.Event) -> float:
+        """Milliseconds of the host's time. Unlike CUDA's, it waits for both events."""
+        if not (self.event_id and end_event.event_id):
+            message = "Both events must be recorded before calculating elapsed time."
+            raise RuntimeError(coded(message, ErrorCode.BAD_VALUE))
+        self.synchronize()
+        end_event.synchronize()
+        return super().elapsed_time(end_event)
+
+
+class ExternalEvent:
+    """One bit on the device, which a stream may wait for before anything records it."""
+
+    def __init__(self) -> None:
+        init()
+        self._event = _C.ExternalEvent()
+
+    def record(self, stream: torch.Stream | None = None) -> None:
+        """Sets the bit, in stream order."""
+        self._event.record(stream or current_stream())
+
+    def wait(self, stream: torch.Stream | None = None) -> None:
+        """Holds the stream, not the host, until the bit is set, and then clears it."""
+        self._event.wait(stream or current_stream())
+
+    def reset(self, stream: torch.Stream | None = None) -> None:
+        """Does nothing, as on the chip, where the wait has already cleared the bit."""
+
+
+def _stream_with_id(index: int, stream_id: int) -> Stream:
+    return Stream(stream_id=stream_id, device_index=index, device_type=_NPU_TYPE)
+
+
+def current_stream(device: DeviceLike = None) -> Stream:
+    init()
+    index = device_index(device)
+    return _stream_with_id(index, _C.current_stream_id(index))
+
+
+def default_stream(device: DeviceLike = None) -> Stream:
+    return _stream_with_id(devices.existing_index(device), 0)
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    """Makes the stream, and its device, current on this thread."""
+    if stream is not None:
+        devices.set_device(stream.device)
+        _C.set_stream(stream)
+
+
+class StreamContext:
+    """Makes a stream current inside a `with` block. None changes nothing."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._previous: list[tuple[Stream, Stream]] = []
+
+    def __enter__(self) -> None:
+        if self.stream is not None:
+            self._previous.append((current_stream(self.stream.device), current_stream()))
+            set_stream(self.stream)
+
+    def __exit__(self, *exception: object) -> None:
+        if self.stream is not None:
+            for previous in self._previous.pop():
+                set_stream(previous)
+
+
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)

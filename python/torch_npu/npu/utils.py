@@ -1,0 +1,22 @@
+"""Helpers that libraries import from this module by name."""
+
+import re
+
+from torch_npu.npu.devices import device_index as _get_device_index
+from torch_npu.utils import get_cann_version
+
+__all__ = ["_get_device_index", "_is_gte_cann_version", "get_cann_version"]
+
+
+def _release(version: str) -> tuple[int, int, int]:
+    """8.1.RC1 comes before 8.1.0, so a release candidate counts as a negative patch number."""
+    match = re.match(r"(\d+)\.(\d+)(?:\.(RC|T)?(\d+))?", version, re.IGNORECASE)
+    if match is None:
+        raise ValueError(
+            f"Expected a toolkit version such as 8.5.0 or 8.1.RC1, but got {version!r}"
+        )
+    return int(match[1]), int(match[2]), int(match[4] or 0) - (1000 if match[3] else 0)
+
+
+def _is_gte_cann_version(version: str, module: str = "CANN") -> bool:
+    return _release(get_cann_version(module)) >= _release(version)

@@ -1,0 +1,1 @@
+"""The helpers that upstream's tests, and users' tests modelled on them, import."""

@@ -1,0 +1,104 @@
+"""The two ways in which upstream's tests compare results. Each returns what differs, or None."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def _on_host(value: Any) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        return torch.from_numpy(np.array(value))
+    value = value.detach().cpu()
+    return value.dequantize() if value.is_quantized else value.to_dense()
+
+
+def relative_difference(
+    left: Any, right: Any, precision: float, precision16: float, convert_dtype: bool
+) -> str | None:
+    """Upstream's lenient rule: a share of the elements, as large as the tolerance, may be wrong."""
+    if isinstance(left, Sequence) and isinstance(right, Sequence):
+        pairs = zip(left, right, strict=False)
+        return _first(
+            relative_difference(*pair, precision, precision16, convert_dtype) for pair in pairs
+        )
+    left, right = _on_host(left), _on_host(right)
+    if convert_dtype:
+        left = left.to(right.dtype)
+    if left.shape != right.shape:
+        return f"shape error: {tuple(left.shape)} and {tuple(right.shape)}"
+    if left.dtype != right.dtype:
+        return f"dtype error: {left.dtype} and {right.dtype}"
+    if left.is_complex() or left.dtype in (torch.uint32, torch.uint64):
+        return f"assertRtolEqual does not take {left.dtype}"
+    if left.dtype == torch.bool:
+        return None if torch.equal(left, right) else "result error: the booleans differ"
+    if left.dtype == torch.bfloat16:
+        close = torch.allclose(left, right, rtol=precision16, atol=precision16)
+        return None if close else f"result error: largest difference {(left - right).abs().max()}"
+
+    tolerance, smallest = (precision16, 6e-8) if left.dtype == torch.float16 else (precision, 1e-9)
+    left, right = left.double(), right.double()
+    if not torch.equal(left.isnan(), right.isnan()):
+        return "result error: the NaNs are in different places"
+    difference = torch.where((left == right) | left.isnan(), 0, (left - right).abs())
+    relative = (difference / (torch.maximum(left.abs(), right.abs()) + smallest)).where(
+        difference != 0, 0
+    )
+    wrong = min(int((~(error <= tolerance)).sum()) for error in (difference, relative))
+    if wrong <= tolerance * left.numel():
+        return None
+    return f"result error: {wrong} of {left.numel()} elements differ by over {tolerance}, up to {difference.max():g}"
+
+
+def absolute_difference(
+    left: Any, right: Any, tolerance: float, allow_inf: bool, exact_dtype: bool
+) -> str | None:
+    """Compares numbers by their largest difference, and containers element by element."""
+
+    def compare(one: Any, other: Any) -> str | None:
+        return absolute_difference(one, other, tolerance, allow_inf, exact_dtype)
+
+    def both(kind: Any) -> bool:
+        return isinstance(left, kind) and isinstance(right, kind)
+
+    if both(torch.Tensor | np.ndarray | np.generic | Number):
+        return _numeric_difference(left, right, tolerance, allow_inf, exact_dtype)
+    if both(Mapping):
+        if left.keys() != right.keys():
+            return f"the keys differ: {list(left)} and {list(right)}"
+        return _first(compare(left[key], right[key]) for key in left)
+    if both(Iterable | torch.UntypedStorage) and not both(str | bytes | AbstractSet):
+        lefts, rights = list(left), list(right)
+        if len(lefts) != len(rights):
+            return f"the lengths differ: {len(lefts)} and {len(rights)}"
+        return _first(map(compare, lefts, rights))
+    return None if left == right else f"{left!r} != {right!r}"
+
+
+def _numeric_difference(
+    left: Any, right: Any, tolerance: float, allow_inf: bool, exact_dtype: bool
+) -> str | None:
+    if isinstance(left, int) and isinstance(right, int):  # They may not fit a tensor.
+        return None if abs(left - right) <= tolerance else f"{left} != {right}"
+    has_scalar = isinstance(left, Number) or isinstance(right, Number)
+    left, right = _on_host(left), _on_host(right)
+    if left.shape != right.shape and not (has_scalar and left.numel() == right.numel()):
+        return f"the shapes differ: {tuple(left.shape)} and {tuple(right.shape)}"
+    if exact_dtype and not has_scalar and left.dtype != right.dtype:
+        return f"the dtypes differ: {left.dtype} and {right.dtype}"
+    wide = torch.complex128 if left.is_complex() or right.is_complex() else torch.float64
+    left, right = left.to(wide), right.to(wide)
+    if has_scalar and not allow_inf and (left.isinf().any() or right.isinf().any()):
+        return f"expected finite numbers, but got {left.item()} and {right.item()}"
+    wrong = ~torch.isclose(left, right, rtol=0, atol=tolerance, equal_nan=True)
+    if not wrong.any():
+        return None
+    return f"{int(wrong.sum())} of {left.numel()} elements differ by over {tolerance}, up to {(left - right).abs().max():g}"
+
+
+def _first(differences: Iterable[str | None]) -> str | None:
+    return next(filter(None, differences), None)

@@ -1,0 +1,99 @@
+"""The base class of upstream's tests."""
+
+import os
+import random
+import unittest
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import expecttest
+import torch
+
+from torch_npu.testing._comparison import absolute_difference, relative_difference
+from torch_npu.testing.common_utils import set_npu_device
+
+
+def run_tests() -> None:
+    unittest.main()
+
+
+class TestCase(expecttest.TestCase):  # type: ignore[misc]
+    precision = 1e-5
+    exact_dtype = False
+    maxDiff = None
+    npu_device: str
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        cls.npu_device = set_npu_device()
+
+    def setUp(self) -> None:
+        seed = int(os.environ.get("SEED", "666"))
+        torch.manual_seed(seed)
+        random.seed(seed)
+
+    def assertRtolEqual(
+        self,
+        x: Any,
+        y: Any,
+        prec: float = 1e-4,
+        prec16: float = 1e-3,
+        auto_trans_dtype: bool = False,
+        message: str | None = None,
+    ) -> None:
+        """Passes unless too many elements differ both absolutely and relatively.
+
+        The share that may differ equals the tolerance, so a large tensor can hold wrong values and
+        pass. `torch.testing.assert_close` is stricter.
+        """
+        self._fail_on(relative_difference(x, y, prec, prec16, auto_trans_dtype), message)
+
+    def assertEqual(
+        self,
+        x: Any,
+        y: Any,
+        prec: float | str | None = None,
+        message: str = "",
+        allow_inf: bool = False,
+        exact_dtype: bool | None = None,
+    ) -> None:
+        """Numbers may differ by `prec`. A string in its place is the message, as in unittest."""
+        if isinstance(prec, str):
+            prec, message = None, prec
+        tolerance = self.precision if prec is None else prec
+        exact = self.exact_dtype if exact_dtype is None else exact_dtype
+        self._fail_on(absolute_difference(x, y, tolerance, allow_inf, exact), message)
+
+    def assertAlmostEqual(
+        self,
+        x: Any,
+        y: Any,
+        places: int | None = None,
+        msg: str | None = None,
+        delta: float | None = None,
+        allow_inf: bool = False,
+    ) -> None:
+        self.assertEqual(x, y, 10**-places if places else delta, msg or "", allow_inf)
+
+    def assertNotEqual(
+        self, x: Any, y: Any, prec: float | str | None = None, message: str = ""
+    ) -> None:
+        if isinstance(prec, str):
+            prec, message = None, prec
+        tolerance = self.precision if prec is None else prec
+        if absolute_difference(x, y, tolerance, allow_inf=True, exact_dtype=False) is None:
+            self._fail_on(f"{x!r} == {y!r}", message)
+
+    def assertObjectIn(self, obj: object, iterable: Iterable[object]) -> None:
+        self.assertTrue(any(obj is element for element in iterable), f"{obj!r} was not found")
+
+    def assertNotWarn(self, call_fn: Callable[[], object], msg: str = "") -> None:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            call_fn()
+        self.assertFalse([str(warning.message) for warning in caught], msg)
+
+    def _fail_on(self, difference: str | None, message: str | None) -> None:
+        if difference is not None:
+            self.fail(f"{difference}: {message}" if message else difference)

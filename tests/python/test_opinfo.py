@@ -1,0 +1,98 @@
+"""Every operator in PyTorch's OpInfo list, against the CPU."""
+
+import pytest
+import torch
+
+import opinfo
+from helpers import compatible_impl
+
+# docs/differences.md gives the reasons.
+SPARSE = {"to_sparse", "sparse.sampled_addmm", "sparse.mm.reduce"}
+CAST_TO_FLOAT64 = {"double", "float_power", "to"}
+KNOWN_DIFFERENCES = SPARSE | CAST_TO_FLOAT64
+
+
+def cases(dtype, keep=lambda op: True):
+    known = pytest.mark.xfail(strict=True)
+    return [
+        pytest.param(op, dtype, id=f"{name}-{dtype}", marks=[known] * (name in KNOWN_DIFFERENCES))
+        for op in opinfo.operators(dtype)
+        if keep(op) and (name := opinfo.full_name(op))
+    ]
+
+
+@pytest.fixture(autouse=True)
+def _pytorch_meanings():
+    with compatible_impl():
+        yield
+
+
+def check_forward(op, dtype, limit):
+    for sample in opinfo.samples(op, dtype, limit):
+        expected, _ = opinfo.call(op, "cpu", sample)
+        # The second call finds the plan that the first one left.
+        for _ in range(2):
+            opinfo.assert_same(opinfo.call(op, "npu", sample)[0], expected)
+
+
+@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32))
+def test_float32(op, dtype):
+    check_forward(op, dtype, limit=8)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        case
+        for dtype in (
+            torch.float32,
+            torch.float16,
+            torch.bfloat16,
+            torch.int64,
+            torch.int32,
+            torch.bool,
+        )
+        for case in cases(dtype)
+    ],
+)
+def test_every_dtype(op, dtype):
+    check_forward(op, dtype, limit=60)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32, lambda op: op.supports_out))
+def test_out(op, dtype):
+    for args, kwargs in opinfo.samples(op, dtype, limit=8):
+        expected, _ = opinfo.call(op, "cpu", (args, kwargs))
+        if not isinstance(expected, torch.Tensor | tuple | list):
+            continue
+        blank = opinfo.tree_map(lambda result: result.new_empty(0), expected)
+        sample = (
+            args,
+            kwargs | {"out": blank if isinstance(blank, torch.Tensor) else tuple(blank)},
+        )
+        try:
+            expected, _ = opinfo.call(op, "cpu", sample)
+        except (RuntimeError, TypeError):
+            continue  # This overload has no out=, or does not resize it.
+        opinfo.assert_same(opinfo.call(op, "npu", sample)[0], expected)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    cases(torch.float32, lambda op: torch.float32 in op.supported_backward_dtypes("cpu")),
+)
+def test_backward(op, dtype):
+    def gradients(device, sample):
+        results, inputs = opinfo.call(op, device, sample)
+        inputs = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
+        results = [y for y in opinfo.tree_leaves(results) if getattr(y, "requires_grad", False)]
+        if not results:
+            return results
+        loss = sum(result.abs().sum() for result in results)
+        return results, torch.autograd.grad(loss, inputs, allow_unused=True)
+
+    for sample in opinfo.samples(op, dtype, limit=8, requires_grad=op.supports_autograd):
+        opinfo.assert_same(gradients("npu", sample), gradients("cpu", sample))
