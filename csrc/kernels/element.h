@@ -1,4 +1,4 @@
-// The element types that kernels load and store. All arithmetic is in float32.
+// The element types that kernels load and store. Arithmetic is in float32 unless a kernel says not.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@ namespace softnpu::kernels {
 
 using Index = std::int64_t;
 
-enum class Element { kFloat16, kBFloat16, kFloat32 };
+enum class Element { kFloat16, kBFloat16, kFloat32, kInt8 };
 
 struct Float16 {
   std::uint16_t bits;

@@ -82,4 +82,20 @@ void matmul(const Matmul& product) {
   active().kernels->matmul(product);
 }
 
+void attend(const Attention& attention) {
+  active().kernels->attend(attention);
+}
+
+void attend_backward(const Attention& attention, const AttentionGradients& gradients) {
+  active().kernels->attend_backward(attention, gradients);
+}
+
+void write_dropout_bits(const Dropout& dropout, Index count, std::uint8_t* bits) {
+  active().kernels->write_dropout_bits(dropout, count, bits);
+}
+
+void bucketize(const Bucketize& search) {
+  active().kernels->bucketize(search);
+}
+
 }  // namespace softnpu::kernels

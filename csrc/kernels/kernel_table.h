@@ -1,12 +1,22 @@
 // The entry points of one instruction set's kernels.
 #pragma once
 
+#include "kernels/attention.h"
+#include "kernels/bucketize.h"
+#include "kernels/dropout.h"
 #include "kernels/matmul.h"
+
+// Each is declared once in the headers above, and defined under simd/ in each set's namespace.
+#define SOFTNPU_FOR_EACH_KERNEL(apply) \
+  apply(matmul) apply(attend) apply(attend_backward) apply(bucketize) apply(write_dropout_bits)
 
 namespace softnpu::kernels {
 
 struct KernelTable {
-  void (*matmul)(const Matmul&);
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
+#define SOFTNPU_ENTRY(name) decltype(&kernels::name) name;
+  SOFTNPU_FOR_EACH_KERNEL(SOFTNPU_ENTRY)
+#undef SOFTNPU_ENTRY
 };
 
 }  // namespace softnpu::kernels

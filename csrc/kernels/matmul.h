@@ -11,7 +11,12 @@ struct Matrices {
   Index batch_stride = 0;
   Index row_stride = 0;
   Index column_stride = 0;
+  // If not 0, the axis with the unit stride is cut into runs of kRun elements, this far apart, and
+  // is padded with zeros to a whole run. Only a product's right operand may be stored so.
+  Index run_stride = 0;
 };
+
+inline constexpr Index kRun = 16;
 
 // out = alpha * left * right + beta * addend, for left m x k and right k x n; no size is 0.
 // `left` and `right` each need one unit stride. `addend` may be absent, or be `out` itself; `out`

@@ -22,6 +22,12 @@ struct Chip {
 
   // Source: Ascend/pytorch, torch_npu/csrc/core/npu/NpuVariables.cpp.
   bool supports_bfloat16() const { return family >= Family::kA2; }
+  // Whether operators can be compiled on demand ("aclop"), or only prebuilt ones exist ("aclnn").
+  bool has_aclop() const { return family < Family::k950; }
+  // Source: Ascend/pytorch, torch_npu/csrc/core/npu/sys_ctrl/npu_sys_ctrl.cpp.
+  bool allows_internal_format_by_default() const {
+    return family < Family::kA2 || family == Family::k310B;
+  }
   // Source: Ascend/pytorch, torch_npu/csrc/core/npu/NPUCachingAllocator.cpp.
   std::size_t allocation_padding() const { return family == Family::k950 ? 0 : 32; }
 };

@@ -99,6 +99,28 @@ Schedule read_schedule() {
   reject("SOFTNPU_SCHEDULE", value, "eager or lazy");
 }
 
+Limits read_limits() {
+  const std::string_view value = environment("SOFTNPU_LIMITS").value_or("enforce");
+  if (value == "enforce") return Limits::kEnforce;
+  if (value == "warn") return Limits::kWarn;
+  if (value == "off") return Limits::kOff;
+  reject("SOFTNPU_LIMITS", value, "enforce, warn or off");
+}
+
+std::set<std::string, std::less<>> read_missing_operators() {
+  std::string list(environment("SOFTNPU_MISSING_OPS").value_or(""));
+  std::replace(list.begin(), list.end(), ',', ' ');
+  std::set<std::string, std::less<>> names;
+  std::istringstream words(list);
+  for (std::string name; words >> name;) {
+    if (!name.starts_with("aclnn")) {
+      reject("SOFTNPU_MISSING_OPS", name, "a comma list of names such as aclnnBucketize");
+    }
+    names.insert(name);
+  }
+  return names;
+}
+
 SchedulerOptions read_scheduler_options() {
   SchedulerOptions options;
   options.schedule = read_schedule();
@@ -143,7 +165,9 @@ Settings read_settings() {
           .device_count = read_device_count(),
           .device_memory = read_device_memory(chip),
           .scheduler = read_scheduler_options(),
-          .compatible_impl = read_compatible_impl()};
+          .compatible_impl = read_compatible_impl(),
+          .limits = read_limits(),
+          .missing_operators = read_missing_operators()};
 }
 
 std::size_t host_memory() {

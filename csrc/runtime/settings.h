@@ -4,7 +4,10 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <optional>
+#include <set>
+#include <string>
 #include <string_view>
 
 #include "runtime/chip.h"
@@ -25,12 +28,17 @@ struct SchedulerOptions {
   std::chrono::duration<double> stall_timeout{30};
 };
 
+// What happens to a call that is known to fail on the chip.
+enum class Limits { kEnforce, kWarn, kOff };
+
 struct Settings {
   Chip chip;
   int device_count = 1;
   std::size_t device_memory = 0;
   SchedulerOptions scheduler;
   bool compatible_impl = false;
+  Limits limits = Limits::kEnforce;
+  std::set<std::string, std::less<>> missing_operators;
 };
 
 // A variable's value without surrounding blanks; nothing if it is unset or blank.

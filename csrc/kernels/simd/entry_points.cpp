@@ -2,8 +2,7 @@
 
 namespace softnpu::kernels {
 
-extern const KernelTable SOFTNPU_KERNEL_TABLE = {
-    .matmul = SOFTNPU_ISA::run_matmul,
-};
+#define SOFTNPU_ADDRESS(name) SOFTNPU_ISA::name,
+extern const KernelTable SOFTNPU_KERNEL_TABLE = {SOFTNPU_FOR_EACH_KERNEL(SOFTNPU_ADDRESS)};
 
 }  // namespace softnpu::kernels

@@ -5,6 +5,9 @@
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 
-void run_matmul(const Matmul& product);
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a function.
+#define SOFTNPU_DECLARE(name) decltype(kernels::name) name;
+SOFTNPU_FOR_EACH_KERNEL(SOFTNPU_DECLARE)
+#undef SOFTNPU_DECLARE
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

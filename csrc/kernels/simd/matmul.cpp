@@ -3,6 +3,7 @@
 #include "kernels/parallel.h"
 #include "kernels/simd/entry_points.h"
 #include "kernels/simd/stream_rows.h"
+#include "kernels/simd/stream_runs.h"
 #include "kernels/simd/tile.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
@@ -14,6 +15,7 @@ constexpr Index kBlockColumns = 256;
 constexpr Index kBlockRows = 576;
 constexpr Index kStripRows = 48;  // A multiple of both kTileRows and kLanes.
 constexpr Index kStripStride = kBlockDepth + kLanes;
+constexpr Index kColumnUnit = 32;  // A multiple of both kPanelWidth and kRun.
 // A thin product's float32 sums (16 KiB) stay in L1.
 constexpr Index kThinSums = 4096;
 
@@ -41,6 +43,14 @@ T* element_of(const Matrices& matrices, Index batch, Index row, Index column) {
 template <typename T>
 Operand<T> operand(const Matrices& matrices, Index batch, Index row, Index column) {
   return {element_of<T>(matrices, batch, row, column), matrices.row_stride, matrices.column_stride};
+}
+
+template <typename T>
+OperandInRuns<T> operand_in_runs(const Matrices& matrices, Index batch, Index row, Index column) {
+  OperandInRuns<T> whole{element_of<T>(matrices, batch, 0, 0), matrices.row_stride,
+                         matrices.column_stride, matrices.run_stride};
+  whole.data = whole.at(row, column);
+  return whole;
 }
 
 // Scales finished sums, adds the addend and rounds them into the output.
@@ -77,11 +87,11 @@ Index balanced_parts(Index fewest, Index most, Index other_items, int threads) {
 template <typename T>
 void multiply_thin(const Matmul& product, int threads) {
   const Index stride = round_up(product.k, kLanes);
-  const Index parts = balanced_parts(divide_up(product.n, kThinSums / product.m / 32 * 32),
-                                     divide_up(product.n, 32), product.batches, threads);
+  const Index parts = balanced_parts(divide_up(product.n, kThinSums / product.m / kColumnUnit * kColumnUnit),
+                                     divide_up(product.n, kColumnUnit), product.batches, threads);
   parallel_for(product.batches * parts, threads, [&](Index item) {
     const Index batch = item / parts;
-    const Range columns = piece(product.n, 32, parts, item % parts);
+    const Range columns = piece(product.n, kColumnUnit, parts, item % parts);
     const Index sums_stride = round_up(columns.size, kLanes);
     const Scratch scratch(product.m * (stride + sums_stride));
     const FloatRows left{scratch.get(), product.m, stride};
@@ -95,7 +105,10 @@ void multiply_thin(const Matmul& product, int threads) {
     }
     std::memset(sums.data, 0, sizeof(float) * static_cast<std::size_t>(sums.count * sums.stride));
     const Operand<T> right = operand<T>(product.right, batch, 0, columns.begin);
-    if (right.row_stride == 1) {
+    if (product.right.run_stride != 0) {
+      multiply_runs(left, operand_in_runs<T>(product.right, batch, 0, columns.begin), product.k,
+                    columns.size, sums);
+    } else if (right.row_stride == 1) {
       dot_columns(left, right, product.k, columns.size, sums);
     } else {
       add_scaled_rows(left, right, product.k, columns.size, sums);
@@ -114,7 +127,11 @@ void multiply_block(const Matmul& product, Index batch, Range rows, Range column
 
   for (Index step = 0; step < product.k; step += kBlockDepth) {
     const Panels right{packed.get(), min(kBlockDepth, product.k - step)};
-    pack_panels(operand<T>(product.right, batch, step, columns.begin), columns.size, right);
+    if (product.right.run_stride != 0) {
+      pack_panels(operand_in_runs<T>(product.right, batch, step, columns.begin), columns.size, right);
+    } else {
+      pack_panels(operand<T>(product.right, batch, step, columns.begin), columns.size, right);
+    }
     for (Index row = 0; row < rows.size; row += kStripRows) {
       const FloatRows sums{block_sums.get() + (one_pass ? 0 : row * sums_stride),
                            min(kStripRows, rows.size - row), sums_stride};
@@ -138,20 +155,22 @@ void multiply_blocked(const Matmul& product, int threads) {
     row_parts = balanced_parts(row_parts, divide_up(product.m, kTileRows),
                                product.batches * column_parts, threads);
   } else {
-    column_parts = balanced_parts(column_parts, divide_up(product.n, kPanelWidth),
+    column_parts = balanced_parts(column_parts, divide_up(product.n, kColumnUnit),
                                   product.batches * row_parts, threads);
   }
   parallel_for(product.batches * row_parts * column_parts, threads, [&](Index item) {
     multiply_block<T>(product, item / (row_parts * column_parts),
                       piece(product.m, kTileRows, row_parts, item % row_parts),
-                      piece(product.n, kPanelWidth, column_parts, item / row_parts % column_parts));
+                      piece(product.n, kColumnUnit, column_parts, item / row_parts % column_parts));
   });
 }
 
 template <typename T>
 void multiply(const Matmul& product) {
   const int threads = threads_for(product.batches * product.m * product.n * product.k);
-  if (min(product.m, product.n) <= kThinRows) {
+  if (product.right.run_stride != 0) {
+    (product.m <= kThinRows ? multiply_thin<T> : multiply_blocked<T>)(product, threads);
+  } else if (min(product.m, product.n) <= kThinRows) {
     multiply_thin<T>(product.m <= product.n ? product : transposed(product), threads);
   } else {
     multiply_blocked<T>(product.out.column_stride == 1 ? product : transposed(product), threads);
@@ -160,7 +179,7 @@ void multiply(const Matmul& product) {
 
 }  // namespace
 
-void run_matmul(const Matmul& product) {
+void matmul(const Matmul& product) {
   if (product.element == Element::kFloat16) {
     multiply<Float16>(product);
   } else {

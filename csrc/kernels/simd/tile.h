@@ -2,6 +2,7 @@
 // multiplication reads them, then multiply tiles that fit the registers.
 #pragma once
 
+#include "kernels/matmul.h"
 #include "kernels/simd/loops.h"
 #include "kernels/simd/vec.h"
 
@@ -26,10 +27,26 @@ struct Operand {
   }
 };
 
+// A matrix whose unit-stride axis is cut into runs, as FRACTAL_NZ stores it. It may be entered
+// only at the start of a run.
+template <typename T>
+struct OperandInRuns {
+  const T* data;
+  Index row_stride;
+  Index column_stride;
+  Index run_stride;
+
+  const T* at(Index row, Index column) const {
+    const auto along = static_cast<std::size_t>(column_stride == 1 ? column : row);
+    const Index across = column_stride == 1 ? row : column;
+    return data + along / kRun * run_stride + across * kRun + along % kRun;
+  }
+};
+
 // Widens `rows` x `columns` elements; target(row, column) is where the vector that starts there
 // goes. It may write zeros up to the next multiple of kLanes along both axes.
-template <typename T, typename Target>
-void widen_block(Operand<T> source, Index rows, Index columns, const Target& target) {
+template <typename Source, typename Target>
+void widen_block(Source source, Index rows, Index columns, const Target& target) {
   if (source.column_stride == 1) {
     for (Index row = 0; row < rows; ++row) {
       for (Index column = 0; column < columns; column += kLanes) {
@@ -86,47 +103,51 @@ struct Panels {
   }
 };
 
-template <typename T>
-void pack_panels(Operand<T> source, Index columns, Panels panels) {
+template <typename Source>
+void pack_panels(Source source, Index columns, Panels panels) {
   widen_block(source, panels.depth, columns,
               [=](Index row, Index column) { return panels.at(row, column); });
 }
 
-template <int kRows, Index kLeftStride>
+// sums = left * panel, or sums += it, for kRows rows and the panel's first kVectors vectors.
+// Constant strides for `left` spare the tile a register a row.
+template <int kRows, int kVectors, Index kRowStride, Index kStepStride>
 void multiply_tile(const float* left, const float* panel, Index depth, float* sums,
                    Index sums_stride, bool accumulate) {
-  Vec tile[kRows][2];
-#pragma GCC unroll 16
-  for (int row = 0; row < kRows; ++row) {
-    tile[row][0] = accumulate ? load(sums + row * sums_stride) : Vec{};
-    tile[row][1] = accumulate ? load(sums + row * sums_stride + kLanes) : Vec{};
+  Vec tile[kRows][kVectors];
+#pragma GCC unroll 32
+  for (int cell = 0; cell < kRows * kVectors; ++cell) {
+    const int row = cell / kVectors;
+    const int vector = cell % kVectors;
+    tile[row][vector] = accumulate ? load(sums + row * sums_stride + vector * kLanes) : Vec{};
   }
   for (Index step = 0; step < depth; ++step) {
     const Vec low = load(panel + step * kPanelWidth);
-    const Vec high = load(panel + step * kPanelWidth + kLanes);
+    const Vec high = load(panel + step * kPanelWidth + (kVectors - 1) * kLanes);
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
-      const Vec factor = broadcast(left[row * kLeftStride + step]);
+      const Vec factor = broadcast(left[row * kRowStride + step * kStepStride]);
       tile[row][0] += factor * low;
-      tile[row][1] += factor * high;
+      if constexpr (kVectors == 2) tile[row][1] += factor * high;
     }
   }
-#pragma GCC unroll 16
-  for (int row = 0; row < kRows; ++row) {
-    store(sums + row * sums_stride, tile[row][0]);
-    store(sums + row * sums_stride + kLanes, tile[row][1]);
+#pragma GCC unroll 32
+  for (int cell = 0; cell < kRows * kVectors; ++cell) {
+    const int row = cell / kVectors;
+    const int vector = cell % kVectors;
+    store(sums + row * sums_stride + vector * kLanes, tile[row][vector]);
   }
 }
 
 // sums = left * right, or sums += it. Whole panels are written, so `sums` needs room for them, and
-// what lies past `columns` is arbitrary. A constant stride spares the tile a register a row.
+// what lies past `columns` is arbitrary.
 template <Index kLeftStride>
 void multiply_packed(const float* left, Index rows, Panels right, Index columns, float* sums,
                      Index sums_stride, bool accumulate) {
   for (Index row = 0; row < rows; row += kTileRows) {
     with_count<kTileRows>(rows - row, [&](auto tile_rows) {
       for (Index column = 0; column < columns; column += kPanelWidth) {
-        multiply_tile<tile_rows, kLeftStride>(left + row * kLeftStride, right.at(0, column),
+        multiply_tile<tile_rows, 2, kLeftStride, 1>(left + row * kLeftStride, right.at(0, column),
                                               right.depth, sums + row * sums_stride + column,
                                               sums_stride, accumulate);
       }

@@ -33,6 +33,8 @@ inline constexpr int kRegisters = 16;
 
 using Vec [[gnu::vector_size(4 * kLanes)]] = float;
 using Words [[gnu::vector_size(4 * kLanes)]] = std::uint32_t;
+using Ints [[gnu::vector_size(4 * kLanes)]] = std::int32_t;
+using Bytes [[gnu::vector_size(kLanes)]] = std::int8_t;
 using Halves [[gnu::vector_size(2 * kLanes)]] = std::uint16_t;
 
 template <typename To, typename From>
@@ -110,6 +112,18 @@ inline Vec load(const float* source) {
   return value;
 }
 
+inline Vec load(const std::int8_t* source) {
+  Bytes bytes;
+  std::memcpy(&bytes, source, sizeof bytes);
+#if defined(SOFTNPU_ISA_avx512)
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(bits_as<__m128i>(bytes)));
+#elif defined(SOFTNPU_ISA_avx2)
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(bits_as<long long>(bytes))));
+#else
+  return __builtin_convertvector(bytes, Vec);
+#endif
+}
+
 template <typename T>
 Vec load(const T* source) {
   Halves halves;
@@ -150,7 +164,30 @@ template <typename T>
     target[lane * stride] = narrowed[lane];
 }
 
+inline Vec gather(const float* source, Ints places) {
+#if defined(SOFTNPU_ISA_avx512)
+  return _mm512_i32gather_ps(bits_as<__m512i>(places), source, sizeof(float));
+#elif defined(SOFTNPU_ISA_avx2)
+  return _mm256_i32gather_ps(source, bits_as<__m256i>(places), sizeof(float));
+#else
+  return Vec{source[places[0]], source[places[1]], source[places[2]], source[places[3]]};
+#endif
+}
+
 using LaneNumbers = std::make_integer_sequence<int, kLanes>;
+
+template <int... kLane>
+Ints lane_numbers(std::integer_sequence<int, kLane...> /*lanes*/) {
+  return Ints{kLane...};
+}
+
+inline Ints lane_numbers() {
+  return lane_numbers(LaneNumbers{});
+}
+
+inline Vec larger(Vec left, Vec right) {
+  return left > right ? left : right;
+}
 
 // Lane i gets lane i ^ kDistance.
 template <int kDistance, int... kLane>
@@ -164,6 +201,15 @@ float sum_lanes(Vec value) {
     return value[0];
   } else {
     return sum_lanes<kDistance / 2>(value + exchange<kDistance>(value, LaneNumbers{}));
+  }
+}
+
+template <int kDistance = kLanes / 2>
+float largest_lane(Vec value) {
+  if constexpr (kDistance == 0) {
+    return value[0];
+  } else {
+    return largest_lane<kDistance / 2>(larger(value, exchange<kDistance>(value, LaneNumbers{})));
   }
 }
 
