@@ -3,10 +3,13 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/_to_copy_native.h>
+#include <ATen/ops/clone_native.h>
 #include <torch/library.h>
 
+#include "backend/format/relayout.h"
 #include "backend/launch.h"
 #include "backend/memory.h"
+#include "backend/tensors.h"
 #include "runtime/event.h"
 
 namespace softnpu {
@@ -71,9 +74,7 @@ void check_copy(const at::Tensor& target, const at::Tensor& source) {
   at::assert_no_partial_overlap(target, source);
 }
 
-at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool non_blocking) {
-  check_copy(target, source);
-  if (target.numel() == 0) return target;
+void copy_plain(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
   if (source.is_cpu()) {
     copy_to_device(target, source, non_blocking);
   } else if (target.is_cpu()) {
@@ -81,7 +82,44 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool no
   } else {
     copy_on_devices(target, source);
   }
+}
+
+bool spans_its_storage(const at::Tensor& tensor) {
+  return tensor.is_contiguous() && tensor.storage_offset() == 0 && !tensor.is_conj() &&
+         !tensor.is_neg() && tensor.sizes().equals(layout_of(tensor).sizes) &&
+         tensor.element_size() == layout_of(tensor).item_bytes;
+}
+
+// Source: Ascend/pytorch, torch_npu/csrc/aten/ops/op_api/CopyKernelOpApi.cpp.
+void copy_with_formats(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
+  const bool alike = target.device() == source.device() && target.dtype() == source.dtype() &&
+                     spans_its_storage(target) && spans_its_storage(source) &&
+                     layout_of(target) == layout_of(source);
+  if (!target.is_cpu() && !(alike && current_chip().has_aclop())) {
+    require_aclop("A copy", has_private_format(target) ? target : source);
+  }
+  if (alike)
+    return copy_plain(bytes_of(target.storage()), bytes_of(source.storage()), non_blocking);
+  PlainViews views;
+  const at::Tensor to = views.writes(target);
+  copy_plain(to, views.reads(source), non_blocking);
+  views.pack_written();
+}
+
+at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool non_blocking) {
+  check_copy(target, source);
+  if (target.numel() == 0) return target;
+  const bool formats = has_private_format(target) || has_private_format(source);
+  (formats ? copy_with_formats : copy_plain)(target, source, non_blocking);
   return target;
+}
+
+at::Tensor clone(const at::Tensor& self, std::optional<at::MemoryFormat> memory_format) {
+  const bool keeps_format = has_private_format(self) && spans_its_storage(self) &&
+                            memory_format != at::MemoryFormat::ChannelsLast &&
+                            memory_format != at::MemoryFormat::ChannelsLast3d;
+  return keeps_format ? view_like(self, clone_storage(self.storage()))
+                      : at::native::clone(self, memory_format);
 }
 
 at::Tensor copy_from_and_resize(const at::Tensor& source, const at::Tensor& target) {
@@ -105,6 +143,7 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("_copy_from", &copy_from);
   library.impl("_copy_from_and_resize", &copy_from_and_resize);
+  library.impl("clone", &clone);
   library.impl("_to_copy", &to_copy);
 }
 

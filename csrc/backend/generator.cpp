@@ -102,10 +102,14 @@ Draw::Draw(const std::optional<at::Generator>& generator, int device) {
   source->set_offset(offset_ + kOffsetStep);
 }
 
+std::uint64_t Draw::key() const {
+  return scramble(scramble(seed_) + offset_);
+}
+
 at::Generator Draw::cpu_generator() const {
   // The twister's own seeding keeps 32 bits, with which two draws of a long run would coincide.
   at::mt19937_data_pod twister{.seed_ = seed_, .left_ = 1, .seeded_ = true, .next_ = 0};
-  std::uint64_t counter = scramble(scramble(seed_) + offset_);
+  std::uint64_t counter = key();
   for (std::uint32_t& word : twister.state_) {
     counter += 0x9e3779b97f4a7c15;
     word = static_cast<std::uint32_t>(scramble(counter));

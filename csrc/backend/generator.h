@@ -23,7 +23,9 @@ class Draw {
   std::uint64_t seed() const { return seed_; }
   std::uint64_t offset() const { return offset_; }
 
-  // A private generator whose numbers follow from the seed and the offset alone.
+  // Bits that follow from the seed and the offset alone, and differ widely between draws.
+  std::uint64_t key() const;
+  // A private generator whose numbers follow from the key.
   at::Generator cpu_generator() const;
 
  private:

@@ -4,6 +4,8 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
 #include "backend/bridge/bridge.h"
+#include "backend/format/saved.h"
+#include "backend/format/storage.h"
 #include "backend/generator.h"
 #include "backend/guard.h"
 #include "backend/handles.h"
@@ -61,7 +63,13 @@ void install() {
   c10::SetAllocator(kNpu, &device_allocator());
   at::setHostAllocator(kNpu, &pinned_allocator());
   at::RegisterPrivateUse1HooksInterface(new Hooks);
+  install_storage();
+  install_saved_formats();
   install_bridge();
+}
+
+bool is_installed() {
+  return at::isPrivateUse1HooksRegistered() && c10::get_privateuse1_backend() == "npu";
 }
 
 std::string_view apply_isa_setting() {

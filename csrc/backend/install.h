@@ -7,6 +7,7 @@ namespace softnpu {
 
 // Call once. It starts no device and reads no setting.
 void install();
+bool is_installed();
 
 // The instruction set that kernels use, after applying SOFTNPU_ISA. Throws on a bad value.
 std::string_view apply_isa_setting();

@@ -129,8 +129,8 @@ at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
 
   c10::Storage host_storage;
   for (const Written& earlier : written_) {
-    if (earlier.tensor == tensor.unsafeGetTensorImpl()) return earlier.alias;
-    if (earlier.storage == storage) host_storage = earlier.alias.storage();
+    if (earlier.tensor.is_same(tensor)) return earlier.alias;
+    if (earlier.tensor.is_alias_of(tensor)) host_storage = earlier.alias.storage();
   }
   if (!host_storage) {
     host_storage =
@@ -139,7 +139,7 @@ at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
   }
   at::Tensor view = host_view(std::move(host_storage), tensor);
   if (writing && written_.size() < kTrackedWrites) {
-    written_.push_back({tensor.unsafeGetTensorImpl(), storage, view});
+    written_.push_back({tensor, view});
   }
   return view;
 }

@@ -75,8 +75,7 @@ class Launch {
   static constexpr std::size_t kTrackedWrites = 8;
 
   struct Written {
-    const c10::TensorImpl* tensor;
-    const c10::StorageImpl* storage;
+    at::Tensor tensor;
     at::Tensor alias;
   };
 

@@ -16,29 +16,21 @@
 
 #include <algorithm>
 
+#include "backend/format/relayout.h"
 #include "backend/handles.h"
 #include "backend/memory.h"
 
 namespace softnpu {
 namespace {
 
-c10::Storage storage_on(Stream& stream, std::size_t bytes) {
-  return {c10::Storage::use_byte_size_t(), bytes, allocate_on(stream, bytes), &device_allocator(),
-          /*resizable=*/true};
+Layout plain_layout(at::IntArrayRef sizes, at::ScalarType dtype) {
+  return {.sizes = at::DimVector(sizes), .item_bytes = static_cast<int>(elementSize(dtype))};
 }
 
 at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype, c10::DispatchKeySet keys = {}) {
   return at::detail::make_tensor<c10::TensorImpl>(std::move(storage),
                                                   keys.add(c10::DispatchKey::PrivateUse1),
                                                   c10::scalarTypeToTypeMeta(dtype));
-}
-
-Stream& stream_for_new_tensor(std::optional<at::Layout> layout, std::optional<at::Device> device,
-                              std::optional<bool> pin_memory) {
-  TORCH_CHECK(c10::layout_or_default(layout) == at::kStrided, "An NPU tensor cannot have layout ",
-              *layout);
-  TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
-  return current_stream(resolve_device(device));
 }
 
 // torch.use_deterministic_algorithms promises this of uninitialised memory.
@@ -64,9 +56,9 @@ at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
   at::detail::check_size_nonnegative(sizes);
   const at::ScalarType type = c10::dtype_or_default(dtype);
   const std::size_t bytes = at::detail::computeStorageNbytesContiguous(sizes, elementSize(type));
+  Stream& stream = stream_for_new_tensor(layout, device, pin_memory);
   at::Tensor tensor =
-      tensor_on(storage_on(stream_for_new_tensor(layout, device, pin_memory), bytes), type);
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+      tensor_over(storage_on(stream, bytes, plain_layout(sizes, type)), sizes, type);
   if (memory_format) tensor.unsafeGetTensorImpl()->empty_tensor_restride(*memory_format);
   return filled_if_deterministic(std::move(tensor));
 }
@@ -84,6 +76,7 @@ at::Tensor efficient_zeros(at::IntArrayRef sizes, std::optional<at::ScalarType> 
 const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> memory_format) {
   at::detail::check_size_nonnegative(sizes);
+  convert_to_base_format(*self.storage().unsafeGetStorageImpl());
   const bool same = sizes == self.sizes();
   set_view(self, sizes, same ? c10::DimVector(self.strides()) : c10::contiguous_strides(sizes),
            self.storage_offset());
@@ -125,16 +118,44 @@ bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& 
 
 }  // namespace
 
+Stream& stream_for_new_tensor(std::optional<at::Layout> layout, std::optional<at::Device> device,
+                              std::optional<bool> pin_memory) {
+  TORCH_CHECK(c10::layout_or_default(layout) == at::kStrided, "An NPU tensor cannot have layout ",
+              *layout);
+  TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
+  return current_stream(resolve_device(device));
+}
+
 at::Tensor empty_on(Stream& stream, at::IntArrayRef sizes, at::IntArrayRef strides,
                     at::ScalarType dtype) {
   const std::size_t bytes = at::detail::computeStorageNbytes(sizes, strides, elementSize(dtype));
-  at::Tensor tensor = tensor_on(storage_on(stream, bytes), dtype);
+  at::Tensor tensor = tensor_on(storage_on(stream, bytes, plain_layout(sizes, dtype)), dtype);
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
   return tensor;
 }
 
+at::Tensor view_like(const at::Tensor& like, c10::Storage storage) {
+  at::Tensor view = tensor_on(std::move(storage), like.scalar_type());
+  c10::TensorImpl& impl = *view.unsafeGetTensorImpl();
+  impl.set_sizes_and_strides(like.sizes(), like.strides(), like.storage_offset());
+  impl._set_conj(like.is_conj());
+  impl._set_neg(like.is_neg());
+  return view;
+}
+
+at::Tensor tensor_over(c10::Storage storage, at::IntArrayRef sizes, at::ScalarType dtype) {
+  at::Tensor tensor = tensor_on(std::move(storage), dtype);
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  return tensor;
+}
+
+at::Tensor bytes_of(const c10::Storage& storage) {
+  return tensor_over(storage, static_cast<std::int64_t>(storage.nbytes()), at::kByte);
+}
+
 void resize_storage(c10::StorageImpl& storage, std::size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  convert_to_base_format(storage);
   Stream& stream = current_stream(storage.device().index());
   c10::DataPtr moved = allocate_on(stream, bytes);
   if (const std::size_t kept = std::min(bytes, storage.nbytes()); kept > 0) {

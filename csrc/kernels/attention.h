@@ -1,7 +1,7 @@
 // Attention with an online softmax: scores exist a tile at a time, and sums are in float32.
 //
-//   score[i, j] = scale * (query[i] . key[j] + query_rope[i] . key_rope[j]) + bias_scale * bias[i, j]
-//   out[i] = dropout(softmax(the scores that row i may see)) * value
+//   score[i, j] = scale * (query[i] . key[j] + query_rope[i] . key_rope[j]) + bias_scale * bias[i,
+//   j] out[i] = dropout(softmax(the scores that row i may see)) * value
 //
 // A row that sees nothing gives zeros. Results do not depend on the number of threads.
 #pragma once
@@ -68,7 +68,7 @@ struct Attention {
   // Rows and columns of these two count from each sequence's start.
   Heads bias;
   float bias_scale = 1;
-  Heads mask;  // Bytes.
+  Heads mask;              // Bytes.
   bool mask_hides = true;  // Whether a nonzero byte hides its key, or shows it.
 
   const float* sinks = nullptr;  // One more score for each head, which brings no value.

@@ -19,6 +19,10 @@ inline kernels::Element element_of(const at::Tensor& tensor) {
       return kernels::Element::kBFloat16;
     case at::kFloat:
       return kernels::Element::kFloat32;
+    case at::kChar:
+    case at::kByte:
+    case at::kBool:
+      return kernels::Element::kInt8;
     default:
       TORCH_INTERNAL_ASSERT(false, "no kernel takes ", tensor.scalar_type());
   }

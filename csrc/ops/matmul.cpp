@@ -4,10 +4,16 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+#include <c10/util/strides.h>
 
 #include "backend/bridge/host_call.h"
+#include "backend/format/storage.h"
+#include "backend/launch.h"
+#include "backend/limits.h"
+#include "backend/tensors.h"
 #include "kernels/isa.h"
 #include "ops/elements.h"
+#include "ops/nz_matrices.h"
 
 namespace softnpu {
 namespace {
@@ -71,8 +77,13 @@ struct Product {
   }
 
   void run() const {
-    const at::Tensor rows = with_a_unit_stride(left);
     const at::Tensor columns = with_a_unit_stride(right);
+    run_with(matrices(columns));
+  }
+
+  // Reads `columns` in place of the right operand.
+  void run_with(const kernels::Matrices& columns) const {
+    const at::Tensor rows = with_a_unit_stride(left);
     // With beta 0 the addend is not read, so its NaNs do not spread.
     const bool adds = addend.defined() && beta.toFloat() != 0;
     kernels::matmul({.element = element_of(out),
@@ -81,7 +92,7 @@ struct Product {
                      .n = out.size(-1),
                      .k = left.size(-1),
                      .left = matrices(rows),
-                     .right = matrices(columns),
+                     .right = columns,
                      .addend = adds ? matrices(addend.expand(out.sizes())) : kernels::Matrices{},
                      .out = matrices(out),
                      .alpha = alpha.toFloat(),
@@ -126,8 +137,50 @@ void multiply_by_vector(const Operator& op, Stack& stack) {
   stack.assign(1, out);
 }
 
+// Source: vllm-project/vllm-ascend, issues 10014 and 10287.
+void check_nz_weight(const Operator& op, const at::Tensor& weight) {
+  if (is_nz(format_of(weight)) && weight.dim() >= 2 &&
+      std::min(weight.size(-1), weight.size(-2)) == 1 &&
+      Runtime::get().settings().chip.family >= Family::kA2) {
+    refuse(ErrorCode::kOperatorNotSupported, op.name,
+           " failed, error code is 161002: a FRACTAL_NZ weight cannot have one row or one column, "
+           "but has shape ",
+           weight.sizes(), ". Leave it in ND.");
+  }
+}
+
+// Reads an NZ right operand as it lies.
+std::optional<Stack> multiply_by_nz(const Operator& op, Values arguments) {
+  const std::size_t first = op.name == "aten::mm" || op.name == "aten::bmm" ? 0 : 1;
+  const at::Tensor& left = arguments[first].toTensor();
+  const at::Tensor& right = arguments[first + 1].toTensor();
+  check_nz_weight(op, right);
+  const std::optional<NzMatrices> weights = NzMatrices::of(right);
+  if (!weights || !op.written.empty() || is_packed(left) || is_packed(arguments[0].toTensor()) ||
+      left.dim() != right.dim() || arguments[0].toTensor().is_cpu()) {
+    return std::nullopt;
+  }
+  at::DimVector sizes(left.sizes());
+  sizes.back() = right.size(-1);
+  Launch launch(op.name, left);
+  const at::Tensor out =
+      empty_on(launch.stream(), sizes, c10::contiguous_strides(sizes), left.scalar_type());
+  Stack stack(arguments.begin(), arguments.end());
+  stack.emplace_back(out);
+  const auto product = op.out_form != nullptr ? Product::of(*op.out_form, stack) : std::nullopt;
+  if (!product || !product->is_plain() || product->is_faster_in_pytorch()) return std::nullopt;
+
+  Product on_host = *product;
+  on_host.out = launch.writes(out);
+  on_host.left = launch.reads(left);
+  on_host.addend = launch.reads(product->addend);
+  on_host.right = launch.reads(bytes_of(right.storage()));
+  launch.run([on_host, weights] { on_host.run_with(weights->in(on_host.right)); });
+  return Stack{out};
+}
+
 const Adjust matrix_products({"mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_"},
-                             {.kernel = multiply});
+                             {.kernel = multiply, .with_formats = multiply_by_nz});
 const Adjust vector_products({"addmv", "addmv_"}, {.kernel = multiply_by_vector});
 
 }  // namespace

@@ -2,19 +2,65 @@
 
 #include <torch/csrc/utils/pybind.h>
 
+#include "backend/format/relayout.h"
 #include "backend/generator.h"
 #include "backend/install.h"
+#include "backend/limits.h"
+#include "backend/options.h"
+#include "backend/tensors.h"
 #include "kernels/isa.h"
+#include "ops/framework/define.h"
 #include "python/bindings.h"
 
 namespace softnpu {
 
+namespace {
+
+namespace py = pybind11;
+
+void warn_in_python(const std::string& text) {
+  const py::gil_scoped_acquire acquire;
+  if (PyErr_WarnEx(PyExc_UserWarning, text.c_str(), 1) != 0) throw py::error_already_set();
+}
+
+void bind_options(py::module_& module) {
+  module.def("_npu_setOption", [](const std::map<std::string, std::string>& options) {
+    for (const auto& [name, value] : options) set_option(name, value);
+  });
+  module.def("_npu_getOption", [](const std::string& name) { return py::bytes(option(name)); });
+  module.def("_npu_is_jit_compile_false", [] { return !compiles_on_demand(); });
+}
+
+void bind_storage(py::module_& module) {
+  module.def("clone_storage", [](const c10::Storage& storage) { return clone_storage(storage); });
+  module.def("_weak_ref_tensor", [](const at::Tensor& tensor) {
+    TORCH_CHECK(tensor.is_privateuseone(), "Expected NPU tensor, but got one on ", tensor.device());
+    return view_like(tensor, weak_alias(tensor.storage()));
+  });
+}
+
+py::list describe_custom_operators() {
+  py::list rows;
+  for (const CustomOperator* op : custom_operators()) {
+    rows.append(py::make_tuple(op->parameters.schema.name(), op->definition.dtypes,
+                               op->definition.backward.function != nullptr,
+                               op->definition.unsupported));
+  }
+  return rows;
+}
+
+}  // namespace
+
 void bind_backend(pybind11::module_& module) {
+  set_warning_hook(warn_in_python);
   module.def("install", &install);
   module.def("apply_isa_setting", &apply_isa_setting);
   module.def("available_isas", &kernels::available_isas);
   module.def("select_isa", &kernels::select_isa);
   module.def("default_generator", [](int device) { return default_generator(device); });
+  bind_options(module);
+  bind_storage(module);
+  module.def("custom_operators", &describe_custom_operators);
 }
 
 }  // namespace softnpu

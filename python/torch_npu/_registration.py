@@ -1,6 +1,7 @@
 """Tells PyTorch about the device. Nothing here starts it."""
 
 import sys
+from typing import Any
 
 import torch
 
@@ -14,6 +15,8 @@ def register() -> None:
         _C.install()
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
         _keep_storage_unshared()
+        _keep_formats_in_clones()
+        _print_from_the_host()
     # Code that imports torch_npu goes on to ask torch.npu.is_available(), device or no device.
     torch.npu = sys.modules["torch.npu"] = npu  # type: ignore[attr-defined]
     sys.modules["torch.npu.amp"] = npu.amp
@@ -28,3 +31,24 @@ def _keep_storage_unshared() -> None:
         return self.device.type != "npu" and is_shared(self)
 
     torch.UntypedStorage.is_shared = is_shared_unless_npu  # type: ignore[method-assign]
+
+
+def _keep_formats_in_clones() -> None:
+    """`copy.deepcopy` clones storages, and PyTorch's way of doing that drops a private format."""
+    clone = torch.UntypedStorage.clone
+
+    def clone_with_format(self: torch.UntypedStorage) -> Any:
+        return _C.clone_storage(self) if self.device.type == "npu" else clone(self)
+
+    torch.UntypedStorage.clone = clone_with_format  # type: ignore[method-assign]
+
+
+def _print_from_the_host() -> None:
+    """PyTorch formats values with operators that the chip refuses for some formats and dtypes."""
+    format_values = torch._tensor_str._tensor_str
+
+    def format_host_values(tensor: torch.Tensor, indent: int) -> Any:
+        on_device = tensor.device.type == "npu" and torch._C._has_storage(tensor)
+        return format_values(tensor.cpu() if on_device else tensor, indent)
+
+    torch._tensor_str._tensor_str = format_host_values  # type: ignore[assignment]

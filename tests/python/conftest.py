@@ -6,6 +6,8 @@ os.environ.setdefault("SOFTNPU_MEMORY", "4G")
 import pytest
 import torch
 
+import torch_npu
+
 
 @pytest.fixture(autouse=True)
 def _seeded_and_drained():
@@ -14,3 +16,17 @@ def _seeded_and_drained():
     # A fault that a test leaves behind fails that test, not the next.
     for device in range(torch.npu.device_count()):
         torch.npu.synchronize(device)
+
+
+@pytest.fixture(params=torch_npu._C.available_isas())
+def isa(request):
+    assert torch_npu._C.select_isa(request.param)
+    yield
+    torch_npu._C.select_isa(torch_npu._C.available_isas()[-1])
+
+
+@pytest.fixture
+def internal_formats():
+    torch.npu.config.allow_internal_format = True
+    yield
+    torch.npu.config.allow_internal_format = False

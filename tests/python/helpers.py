@@ -6,9 +6,9 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
 import torch
-
-import torch_npu
+from torch.utils._pytree import tree_map_only
 
 
 @contextlib.contextmanager
@@ -36,13 +36,15 @@ def compatible_impl():
         torch.npu.use_compatible_impl(previous)
 
 
-@contextlib.contextmanager
-def instruction_set(name):
-    assert torch_npu._C.select_isa(name)
-    try:
-        yield
-    finally:
-        torch_npu._C.select_isa(torch_npu._C.available_isas()[-1])
+def on_npu(function, *args, **kwargs):
+    """Calls the function with every tensor moved to the device."""
+    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: tensor.npu(), (args, kwargs))
+    return function(*args, **kwargs)
+
+
+def faults(match):
+    """A fault in the data surfaces at a synchronise, with the vendor's code."""
+    return pytest.raises(RuntimeError, match=f"(?s)507035.*{match}")
 
 
 def clean_environment(**settings):
@@ -69,3 +71,10 @@ def run_python(program, **settings):
 
 def names(tasks):
     return [task.name for task in tasks]
+
+
+def softnpu_command(*arguments):
+    command = [sys.executable, "-m", "softnpu", *map(str, arguments)]
+    return subprocess.run(
+        command, env=clean_environment(), capture_output=True, text=True, timeout=300
+    )

@@ -4,10 +4,9 @@
 #include <torch/library.h>
 
 #include <atomic>
-#include <mutex>
-#include <unordered_set>
 
 #include "backend/bridge/call.h"
+#include "backend/limits.h"
 #include "runtime/error.h"
 #include "runtime/settings.h"
 
@@ -48,12 +47,8 @@ void fall_back_to_cpu(const c10::OperatorHandle& handle, Stack* stack) {
         ErrorCode::kOperatorNotSupported, "The operator '", name,
         "' has no kernel for the NPU, and TORCH_NPU_FALLBACK_CPU_DISABLE=1 forbids the CPU.");
   }
-  static std::mutex mutex;
-  static std::unordered_set<std::string> warned;
-  if (const std::lock_guard lock(mutex); warned.insert(name).second) {
-    TORCH_WARN("The operator '", name,
-               "' has no kernel for the NPU and will fall back to run on the CPU.");
-  }
+  warn_once(concat("The operator '", name,
+                   "' has no kernel for the NPU and will fall back to run on the CPU."));
   at::native::cpu_fallback(handle, stack);
 }
 

@@ -8,6 +8,7 @@
 
 #include "backend/bridge/host_call.h"
 #include "backend/bridge/plan.h"
+#include "backend/format/relayout.h"
 #include "backend/generator.h"
 #include "backend/handles.h"
 #include "backend/launch.h"
@@ -83,7 +84,11 @@ void set_shape(const at::Tensor& tensor, const Shape& shape) {
 class Call {
  public:
   Call(const Operator& op, Values arguments)
-      : op_(op), arguments_(arguments), stream_(current_stream(common_device(op, arguments))) {}
+      : op_(op),
+        arguments_(arguments),
+        stream_(current_stream(common_device(op, arguments))),
+        name_(op.adjustment.task_name != nullptr ? op.adjustment.task_name(op, arguments)
+                                                 : op.name) {}
 
   Stack run() {
     Scheduler& scheduler = Runtime::get().scheduler();
@@ -163,7 +168,7 @@ class Call {
 
   Stack launch(const Plan& plan) const {
     Stack results = results_for(plan);
-    Launch launch(op_.name, stream_);
+    Launch launch(name_, stream_);
     HostCall call = host_call(launch);
     if (plan.fits_out_form) {
       call.op = op_.out_form;
@@ -198,7 +203,7 @@ class Call {
   // stream only has the new results left to deliver.
   std::optional<Stack> run_in_turn(Scheduler::Turn turn) {
     if (!turn) return std::nullopt;
-    Launch launch(op_.name, stream_);
+    Launch launch(name_, stream_);
     Stack results = run_growing_outputs(host_call(launch));
     turn.release();
 
@@ -260,22 +265,55 @@ class Call {
       std::rethrow_exception(cause);
     }
     Stack results = results_for(*plan);
-    Launch(op_.name, stream_).run([cause] { std::rethrow_exception(cause); });
+    Launch(name_, stream_).run([cause] { std::rethrow_exception(cause); });
     return results;
   }
 
   const Operator& op_;
   const Values arguments_;
   Stream& stream_;
+  const std::string_view name_;
   bool reshaped_ = false;
 };
+
+const at::Tensor* find_private_format(Values arguments) {
+  const at::Tensor* found = nullptr;
+  for_all_tensors(arguments, [&](const at::Tensor& tensor) {
+    if (has_private_format(tensor)) found = &tensor;
+  });
+  return found;
+}
+
+Stack run_with_formats(const Operator& op, Values arguments, const at::Tensor& formatted) {
+  common_device(op, arguments);
+  if (op.adjustment.with_formats == nullptr) {
+    require_aclop(op.name, formatted);
+  } else if (auto results = op.adjustment.with_formats(op, arguments)) {
+    return *std::move(results);
+  }
+  PlainViews views;
+  Stack plain;
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    plain.push_back(map_tensors(arguments[index], [&](const at::Tensor& tensor) {
+      return is_written(op, index) ? views.writes(tensor) : views.reads(tensor);
+    }));
+  }
+  Stack results = Call(op, plain).run();
+  views.pack_written();
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    if (const auto argument = op.returned[index]) results[index] = arguments[*argument];
+  }
+  return results;
+}
 
 }  // namespace
 
 void call_on_device(const Operator& op, Stack& stack) {
   const std::span<c10::IValue> arguments = arguments_on(stack, op.schema());
   if (op.adjustment.prepare != nullptr) op.adjustment.prepare(op, arguments);
-  Stack results = Call(op, arguments).run();
+  const at::Tensor* formatted = find_private_format(arguments);
+  Stack results = formatted != nullptr ? run_with_formats(op, arguments, *formatted)
+                                       : Call(op, arguments).run();
   torch::jit::drop(stack, arguments.size());
   for (c10::IValue& result : results) stack.push_back(std::move(result));
 }

@@ -21,6 +21,11 @@ struct Adjustment {
   // Runs at the call, on the device arguments, and may change them.
   void (*prepare)(const Operator& op, std::span<c10::IValue> arguments) = nullptr;
   HostKernel kernel = nullptr;
+  // Where its task has the vendor's name for it.
+  std::string_view (*task_name)(const Operator& op, Values arguments) = nullptr;
+  // Set if the chip's prebuilt kernel takes private formats. It is offered each call that has one,
+  // and gives nothing to have the tensors unpacked instead.
+  std::optional<Stack> (*with_formats)(const Operator& op, Values arguments) = nullptr;
 };
 
 // Adjusts every overload of these operators ("mm", not "aten::mm.out"), and has the bridge take

@@ -63,10 +63,12 @@ void attend_on_tiles(const QueryGroup& group, Range block) {
   for_each_panel(block, [&](Index number, Range rows) {
     const Running state = state_of(number, rows);
     clear(state.queries.data, state_floats);
-    for_each_vector(state.queries, [&](Index lane) { store(state.highest + lane, QueryGroup::hidden()); });
+    for_each_vector(state.queries,
+                    [&](Index lane) { store(state.highest + lane, QueryGroup::hidden()); });
     load_queries(group, rows, attention.query, attention.depth, attention.scale, state.queries);
     if (attention.rope_depth == 0) return;
-    load_queries(group, rows, attention.query_rope, attention.rope_depth, attention.scale, state.ropes);
+    load_queries(group, rows, attention.query_rope, attention.rope_depth, attention.scale,
+                 state.ropes);
   });
 
   KeyTile key_tile(attention.depth);
@@ -144,8 +146,9 @@ void attend_streaming(const QueryGroup& group, const T* key_data, const T* value
   clear(sums.data, rows.size * value_depth);
   for (Index row = 0; row < rows.size; ++row) {
     highest[row] = -kInfinity;
-    read_row(attention.query, group.query_place(row), attention.depth,
-             [&](Index column, Vec value) { store(queries[row] + column, value * attention.scale); });
+    read_row(
+        attention.query, group.query_place(row), attention.depth,
+        [&](Index column, Vec value) { store(queries[row] + column, value * attention.scale); });
   }
 
   const Range reach = group.reach(rows);
@@ -171,7 +174,8 @@ void attend_streaming(const QueryGroup& group, const T* key_data, const T* value
     key += keys.size;
   }
   for (Index row = 0; row < rows.size; ++row) {
-    group.finish(row, highest[row], totals[row], [&](Index column) { return load(sums[row] + column); });
+    group.finish(row, highest[row], totals[row],
+                 [&](Index column) { return load(sums[row] + column); });
   }
 }
 
@@ -182,7 +186,8 @@ bool can_stream(const QueryGroup& group) {
            cache.rows.element == attention.key.rows.element;
   };
   return group.rows() <= kMostStreamedQueries && attention.rope_depth == 0 &&
-         attention.dropout.keep_probability == 1 && is_plain(attention.key) && is_plain(attention.value);
+         attention.dropout.keep_probability == 1 && is_plain(attention.key) &&
+         is_plain(attention.value);
 }
 
 }  // namespace
@@ -198,12 +203,14 @@ void attend(const Attention& attention) {
   const Index blocks = min(max(divide_up(most_rows, kBlockQueries), divide_up(threads, groups)),
                            divide_up(most_rows, kPanelWidth));
   parallel_for(groups * blocks, threads, [&](Index item) {
-    const QueryGroup group(attention, item % groups / attention.key_heads, item % attention.key_heads);
+    const QueryGroup group(attention, item % groups / attention.key_heads,
+                           item % attention.key_heads);
     // Causal attention's last blocks are its longest, so they go first.
     const Index number = blocks - 1 - item / groups;
     const Index parts = min(blocks, divide_up(group.rows(), kPanelWidth));
     if (number >= parts) return;
-    if (!can_stream(group)) return attend_on_tiles(group, piece(group.rows(), kPanelWidth, parts, number));
+    if (!can_stream(group))
+      return attend_on_tiles(group, piece(group.rows(), kPanelWidth, parts, number));
     with_floats(attention.key.rows.element, attention.key.rows.data, [&]<typename T>(T* keys) {
       attend_streaming<T>(group, keys, static_cast<T*>(attention.value.rows.data));
     });

@@ -62,8 +62,9 @@ class Backward {
     for (Index key = 0; key < keys; ++key) {
       write_row(gradients_.key, group_.key_place(key), attention_.depth,
                 [&](Index column) { return load(key_sums_.get() + key * key_stride_ + column); });
-      write_row(gradients_.value, group_.key_place(key), attention_.value_depth,
-                [&](Index column) { return load(value_sums_.get() + key * value_stride_ + column); });
+      write_row(gradients_.value, group_.key_place(key), attention_.value_depth, [&](Index column) {
+        return load(value_sums_.get() + key * value_stride_ + column);
+      });
     }
   }
 
@@ -73,7 +74,8 @@ class Backward {
   }
 
   void run_block(Range block) {
-    for_each_panel(block, [&](Index number, Range rows) { prepare(queries_of(number, rows), rows); });
+    for_each_panel(block,
+                   [&](Index number, Range rows) { prepare(queries_of(number, rows), rows); });
     for_each_key_tile(group_.reach(block), [&](Range tile) {
       key_tile_.load(group_, attention_.key, tile);
       value_tile_.load(group_, attention_.value, tile);
@@ -83,24 +85,27 @@ class Backward {
       });
     });
     for_each_panel(block, [&](Index number, Range rows) {
-      drain_panel(queries_of(number, rows).gradient, attention_.depth, [&](Index lane, const float* sums) {
-        write_row(gradients_.query, group_.query_place(rows.begin + lane), attention_.depth,
-                  [&](Index column) { return load(sums + column) * attention_.scale; });
-      });
+      drain_panel(
+          queries_of(number, rows).gradient, attention_.depth, [&](Index lane, const float* sums) {
+            write_row(gradients_.query, group_.query_place(rows.begin + lane), attention_.depth,
+                      [&](Index column) { return load(sums + column) * attention_.scale; });
+          });
     });
   }
 
   void prepare(const Queries& queries, Range rows) const {
     clear(queries.scaled.data, Queries::floats(attention_));
-    load_queries(group_, rows, attention_.query, attention_.depth, attention_.scale, queries.scaled);
+    load_queries(group_, rows, attention_.query, attention_.depth, attention_.scale,
+                 queries.scaled);
     load_queries(group_, rows, gradients_.out, attention_.value_depth, 1, queries.incoming);
     for (Index lane = 0; lane < rows.size; ++lane) {
       const Place place = group_.query_place(rows.begin + lane);
       read_row(attention_.query, place, attention_.depth, [&](Index column, Vec value) {
         store(queries.scaled_rows.at(lane, column), value * attention_.scale);
       });
-      read_row(gradients_.out, place, attention_.value_depth,
-               [&](Index column, Vec value) { store(queries.incoming_rows.at(lane, column), value); });
+      read_row(gradients_.out, place, attention_.value_depth, [&](Index column, Vec value) {
+        store(queries.incoming_rows.at(lane, column), value);
+      });
       Vec products{};
       read_row(attention_.out, place, attention_.value_depth, [&](Index column, Vec value) {
         products += value * load(queries.incoming_rows.at(lane, column));
@@ -130,7 +135,8 @@ class Backward {
         const Vec weight = exp_of_negative(load(weights[key] + lane) - load(queries.shift + lane)) *
                            load(queries.normaliser + lane);
         store(weights[key] + lane, weight);
-        store(slopes[key] + lane, weight * (load(slopes[key] + lane) - load(queries.expected + lane)));
+        store(slopes[key] + lane,
+              weight * (load(slopes[key] + lane) - load(queries.expected + lane)));
       }
     });
     if (drops) multiply_elements(weights, dropout, keys.size);
@@ -138,8 +144,9 @@ class Backward {
     key_tile_.add_weighted(keys, slopes, queries.gradient);
     multiply_packed<kPanelWidth>(slopes.data, keys.size, queries.scaled_rows, attention_.depth,
                                  key_sums_.get() + keys.begin * key_stride_, key_stride_, true);
-    multiply_packed<kPanelWidth>(weights.data, keys.size, queries.incoming_rows, attention_.value_depth,
-                                 value_sums_.get() + keys.begin * value_stride_, value_stride_, true);
+    multiply_packed<kPanelWidth>(
+        weights.data, keys.size, queries.incoming_rows, attention_.value_depth,
+        value_sums_.get() + keys.begin * value_stride_, value_stride_, true);
     if (gradients_.scores.data == nullptr) return;
     drain_panel(slopes, keys.size, [&](Index lane, const float* row) {
       std::memcpy(&number_at(gradients_.scores, group_.score_place(rows.begin + lane)) + keys.begin,
@@ -163,10 +170,11 @@ class Backward {
 }  // namespace
 
 void attend_backward(const Attention& attention, const AttentionGradients& gradients) {
-  parallel_for(attention.batches * attention.key_heads, threads_for(work_of(attention)), [&](Index item) {
-    const QueryGroup group(attention, item / attention.key_heads, item % attention.key_heads);
-    Backward(group, gradients).run();
-  });
+  parallel_for(
+      attention.batches * attention.key_heads, threads_for(work_of(attention)), [&](Index item) {
+        const QueryGroup group(attention, item / attention.key_heads, item % attention.key_heads);
+        Backward(group, gradients).run();
+      });
 }
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

@@ -97,7 +97,8 @@ class QueryGroup {
     const Place scaling = cache.scaled_by_page ? place : Place{batch_, key_head_, key};
     const auto load_factor = [&](const Heads& factors, Index column) {
       const float* first = &number_at(factors, scaling);
-      return factors.column_stride == 0 ? broadcast(*first) : load(first + column, columns - column);
+      return factors.column_stride == 0 ? broadcast(*first)
+                                        : load(first + column, columns - column);
     };
     with_elements(cache.rows.element, cache.rows.data, [&](const auto* data) {
       const Index stride = cache.rows.column_stride;
@@ -136,7 +137,8 @@ class QueryGroup {
     });
     read_scorewise(attention_.mask, place, keys, [&](Index at, Vec mask) {
       const Vec term = load(terms + at);
-      store(terms + at, attention_.mask_hides ? (mask == 0 ? term : hidden()) : (mask == 0 ? hidden() : term));
+      store(terms + at,
+            attention_.mask_hides ? (mask == 0 ? term : hidden()) : (mask == 0 ? hidden() : term));
     });
   }
 
@@ -147,7 +149,8 @@ class QueryGroup {
                         (place.head * sequence_.query_length + place.row) * sequence_.key_length;
     const Vec factor = broadcast(1 / attention_.dropout.keep_probability);
     for (Index at = 0; at < keys.size; at += kLanes) {
-      store(factors + at, kept_lanes(attention_.dropout, first + at, keys.size - at) ? factor : Vec{});
+      store(factors + at,
+            kept_lanes(attention_.dropout, first + at, keys.size - at) ? factor : Vec{});
     }
   }
 

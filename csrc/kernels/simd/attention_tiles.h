@@ -93,7 +93,8 @@ class KeyTile {
   static constexpr Index kStride = kSlab + 16;  // Keeps rows from sharing cache sets.
 
   float* at(Index key, Index column) const {
-    return floats_.get() + (column / kSlab * kTileKeys + key - first_key_) * kStride + column % kSlab;
+    return floats_.get() + (column / kSlab * kTileKeys + key - first_key_) * kStride +
+           column % kSlab;
   }
 
   template <Index kRowStride, Index kStepStride>

@@ -68,9 +68,11 @@ void search_all(const Bucketize& search) {
       const Index count = min(kBatch, end - first);
       alignas(64) T values[kBatch];
       alignas(64) std::int32_t places[kBatch];
-      for (Index at = 0; at < count; ++at) values[at] = static_cast<const T*>(search.values)[first + at];
+      for (Index at = 0; at < count; ++at)
+        values[at] = static_cast<const T*>(search.values)[first + at];
       for (Index at = count; at < kBatch; ++at) values[at] = 0;
-      (search.right ? search_batch<true, T> : search_batch<false, T>)(boundaries, search.boundary_count, values, places);
+      (search.right ? search_batch<true, T>
+                    : search_batch<false, T>)(boundaries, search.boundary_count, values, places);
       if (search.out_is_int32) {
         write_places(places, count, static_cast<std::int32_t*>(search.out) + first);
       } else {

@@ -87,8 +87,9 @@ Index balanced_parts(Index fewest, Index most, Index other_items, int threads) {
 template <typename T>
 void multiply_thin(const Matmul& product, int threads) {
   const Index stride = round_up(product.k, kLanes);
-  const Index parts = balanced_parts(divide_up(product.n, kThinSums / product.m / kColumnUnit * kColumnUnit),
-                                     divide_up(product.n, kColumnUnit), product.batches, threads);
+  const Index parts =
+      balanced_parts(divide_up(product.n, kThinSums / product.m / kColumnUnit * kColumnUnit),
+                     divide_up(product.n, kColumnUnit), product.batches, threads);
   parallel_for(product.batches * parts, threads, [&](Index item) {
     const Index batch = item / parts;
     const Range columns = piece(product.n, kColumnUnit, parts, item % parts);
@@ -128,7 +129,8 @@ void multiply_block(const Matmul& product, Index batch, Range rows, Range column
   for (Index step = 0; step < product.k; step += kBlockDepth) {
     const Panels right{packed.get(), min(kBlockDepth, product.k - step)};
     if (product.right.run_stride != 0) {
-      pack_panels(operand_in_runs<T>(product.right, batch, step, columns.begin), columns.size, right);
+      pack_panels(operand_in_runs<T>(product.right, batch, step, columns.begin), columns.size,
+                  right);
     } else {
       pack_panels(operand<T>(product.right, batch, step, columns.begin), columns.size, right);
     }

@@ -45,16 +45,19 @@ void dot_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index columns
       });
     }
     for (Index cell = 0; cell < count * left.count; ++cell) {
-      sums[cell % left.count][first + cell / left.count] = sum_lanes(load(partial.get() + cell * kLanes));
+      sums[cell % left.count][first + cell / left.count] =
+          sum_lanes(load(partial.get() + cell * kLanes));
     }
   }
 }
 
 // The runs lie along the columns, and a run's rows follow each other: sums stay in registers.
 template <int kRows, int kVectors, typename T>
-void add_scaled_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index column, FloatRows sums) {
+void add_scaled_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index column,
+                     FloatRows sums) {
   const T* sources[kVectors];
-  for (int vector = 0; vector < kVectors; ++vector) sources[vector] = right.at(0, column + vector * kLanes);
+  for (int vector = 0; vector < kVectors; ++vector)
+    sources[vector] = right.at(0, column + vector * kLanes);
   Vec tile[kRows][kVectors] = {};
   for (Index step = 0; step < depth; ++step) {
 #pragma GCC unroll 8
@@ -62,7 +65,8 @@ void add_scaled_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index 
       __builtin_prefetch(sources[vector] + (step + 32) * kRun);
       const Vec weights = load(sources[vector] + step * kRun);
 #pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) tile[row][vector] += broadcast(left[row][step]) * weights;
+      for (int row = 0; row < kRows; ++row)
+        tile[row][vector] += broadcast(left[row][step]) * weights;
     }
   }
   for (int row = 0; row < kRows; ++row) {
@@ -74,7 +78,8 @@ void add_scaled_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index 
 
 // sums = left * right.
 template <typename T>
-void multiply_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index columns, FloatRows sums) {
+void multiply_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index columns,
+                   FloatRows sums) {
   if (right.column_stride != 1) return dot_runs(left, right, depth, columns, sums);
   with_count<kThinRows>(left.count, [&](auto rows) {
     constexpr int kVectors = min(kStreams, max(1, kRegisters * 3 / 4 / rows));
@@ -82,7 +87,8 @@ void multiply_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index co
     for (; column + kVectors * kLanes <= columns; column += kVectors * kLanes) {
       add_scaled_runs<rows, kVectors>(left, right, depth, column, sums);
     }
-    for (; column < columns; column += kLanes) add_scaled_runs<rows, 1>(left, right, depth, column, sums);
+    for (; column < columns; column += kLanes)
+      add_scaled_runs<rows, 1>(left, right, depth, column, sums);
   });
 }
 

@@ -148,8 +148,8 @@ void multiply_packed(const float* left, Index rows, Panels right, Index columns,
     with_count<kTileRows>(rows - row, [&](auto tile_rows) {
       for (Index column = 0; column < columns; column += kPanelWidth) {
         multiply_tile<tile_rows, 2, kLeftStride, 1>(left + row * kLeftStride, right.at(0, column),
-                                              right.depth, sums + row * sums_stride + column,
-                                              sums_stride, accumulate);
+                                                    right.depth, sums + row * sums_stride + column,
+                                                    sums_stride, accumulate);
       }
     });
   }

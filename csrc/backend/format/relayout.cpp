@@ -1,0 +1,142 @@
+#include "backend/format/relayout.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backend/launch.h"
+#include "backend/limits.h"
+#include "backend/memory.h"
+#include "backend/tensors.h"
+
+namespace softnpu {
+namespace {
+
+Layout stored_layout(const c10::Storage& storage) {
+  const Layout* layout = layout_in(*storage.unsafeGetStorageImpl());
+  return layout != nullptr ? *layout : Layout{};
+}
+
+Stream& stream_for(const c10::Storage& storage) {
+  return current_stream(storage.device().index());
+}
+
+// Runs move(source bytes, target bytes) as a task.
+template <typename Move>
+void launch_move(const c10::Storage& source, const c10::Storage& target, Move move) {
+  Launch launch("TransData", stream_for(source));
+  const at::Tensor to = launch.writes(bytes_of(target));
+  launch.run([from = launch.reads(bytes_of(source)), to, move] {
+    if (to.numel() > 0) move(from.const_data_ptr(), to.data_ptr());
+  });
+}
+
+void launch_pack(const c10::Storage& plain, const c10::Storage& packed) {
+  launch_move(plain, packed,
+              [packing = stored_layout(packed).packing()](const void* from, void* to) {
+                kernels::pack(packing, from, to);
+              });
+}
+
+// Zeros follow the logical bytes, up to `bytes`.
+c10::Storage unpacked(const c10::Storage& packed, std::size_t bytes, const Layout& plain_layout) {
+  const Layout layout = stored_layout(packed);
+  c10::Storage plain = storage_on(stream_for(packed), bytes, plain_layout);
+  launch_move(packed, plain,
+              [packing = layout.packing(), logical = layout.logical_bytes(), bytes](
+                  const void* from, void* to) {
+                kernels::unpack(packing, from, to);
+                std::memset(static_cast<std::byte*>(to) + logical, 0, bytes - logical);
+              });
+  return plain;
+}
+
+c10::Storage copied(const c10::Storage& source, std::size_t bytes, const Layout& layout) {
+  c10::Storage copy = storage_on(stream_for(source), bytes, layout);
+  if (bytes > 0) launch_memcpy(stream_for(source), copy.mutable_data(), source.data(), bytes);
+  return copy;
+}
+
+// Moves the memory and the layout of `source` into `storage`.
+void take_over(c10::StorageImpl& storage, const c10::Storage& source) {
+  record_stream(storage.data_ptr(), stream_for(source));
+  storage.set_data_ptr(source.set_data_ptr({}));
+  storage.set_nbytes(source.nbytes());
+  *layout_in(storage) = stored_layout(source);
+}
+
+}  // namespace
+
+c10::Storage relaid(const c10::Storage& source, const Layout& layout) {
+  const Layout before = stored_layout(source);
+  const std::size_t bytes = layout.logical_bytes();
+  TORCH_CHECK(before.is_packed() ? bytes == before.logical_bytes() : bytes <= source.nbytes(),
+              "A storage of ", source.nbytes(), " bytes does not hold a tensor of shape ",
+              at::IntArrayRef(layout.sizes));
+  if (!layout.is_packed()) {
+    return before.is_packed() ? unpacked(source, bytes, layout) : copied(source, bytes, layout);
+  }
+  c10::Storage packed = storage_on(stream_for(source), layout.physical_bytes(), layout);
+  launch_pack(before.is_packed() ? unpacked(source, bytes, {}) : source, packed);
+  return packed;
+}
+
+void relay_in_place(c10::StorageImpl& storage, const Layout& layout) {
+  TORCH_CHECK(layout_in(storage) != nullptr, "Foreign memory cannot change its format in place.");
+  const c10::Storage held(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(&storage));
+  take_over(storage, relaid(held, layout));
+}
+
+void convert_to_base_format(c10::StorageImpl& storage) {
+  const Layout* layout = layout_in(storage);
+  if (layout == nullptr || !is_private(layout->format)) return;
+  relay_in_place(storage, Layout::of(Format::kUnset, layout->sizes, layout->item_bytes));
+}
+
+c10::Storage clone_storage(const c10::Storage& source) {
+  return copied(source, source.nbytes(), stored_layout(source));
+}
+
+void zero_storage(const c10::Storage& storage) {
+  Launch launch("Memset", stream_for(storage));
+  launch.run([bytes = launch.writes(bytes_of(storage))] { bytes.zero_(); });
+}
+
+// Source: Ascend/op-plugin, torchnpugen/gen.py.
+void require_aclop(std::string_view operation, const at::Tensor& tensor) {
+  const Chip& chip = Runtime::get().settings().chip;
+  if (!chip.has_aclop()) {
+    refuse(ErrorCode::kNotSupported, operation, " with a ", name_of(format_of(tensor)),
+           " tensor is not supported on ", chip.name,
+           ": its operators do not support internal format.");
+  }
+}
+
+at::Tensor PlainViews::view(const at::Tensor& tensor, bool written) {
+  if (!is_packed(tensor)) return tensor;
+  c10::Storage storage;
+  for (StandIn& earlier : stand_ins_) {
+    if (earlier.original.is_same(tensor)) {
+      earlier.written |= written;
+      return earlier.plain;
+    }
+    if (earlier.original.is_alias_of(tensor)) storage = earlier.plain.storage();
+  }
+  // As large as the packed one, since a byte view of a storage spans its padding too.
+  if (!storage) storage = unpacked(tensor.storage(), tensor.storage().nbytes(), {});
+  return stand_ins_.emplace_back(StandIn{tensor, view_like(tensor, storage), written}).plain;
+}
+
+void PlainViews::pack_written() {
+  for (const auto& [original, plain, written] : stand_ins_) {
+    if (!written) continue;
+    if (original.sizes() == plain.sizes()) {
+      launch_pack(plain.storage(), original.storage());
+    } else {
+      // The operator resized its out= tensor, which ends a private format.
+      take_over(*original.storage().unsafeGetStorageImpl(), clone_storage(plain.storage()));
+      set_view(original, plain.sizes(), plain.strides(), plain.storage_offset());
+    }
+  }
+}
+
+}  // namespace softnpu

@@ -1,0 +1,101 @@
+#include "ops/framework/operand.h"
+
+#include <ATen/ExpandUtils.h>
+
+#include <algorithm>
+#include <span>
+
+#include "backend/limits.h"
+
+namespace softnpu {
+namespace {
+
+bool contains(Dtypes dtypes, at::ScalarType dtype) {
+  return std::find(dtypes.begin(), dtypes.end(), dtype) != dtypes.end();
+}
+
+std::string listed(Dtypes dtypes) {
+  std::string text;
+  for (std::size_t index = 0; index < dtypes.size(); ++index) {
+    text += index == 0 ? "" : index + 1 < dtypes.size() ? ", " : " or ";
+    text += name_of(dtypes[index]);
+  }
+  return text;
+}
+
+bool is_any(const c10::SymInt& size) {
+  return size.maybe_as_int() == kAny;
+}
+
+}  // namespace
+
+std::string name_of(at::ScalarType dtype) {
+  return std::string(c10::getDtypeNames(dtype).first);
+}
+
+std::string Operand::complaint(const std::string& rule) const {
+  return concat(operation_, ": ", name_, " must ", rule, ", but is ",
+                defined() ? concat(name_of(scalar_type()), " of shape ", sym_sizes()) : "None",
+                ".");
+}
+
+const Operand& Operand::expect_given(std::string_view when) const {
+  return expect(defined(), "be given ", when);
+}
+
+const Operand& Operand::expect_rank(std::int64_t lowest, std::int64_t highest) const {
+  if (!defined() || (dim() >= lowest && dim() <= highest)) return *this;
+  return expect(false, "have ", lowest, highest > lowest ? concat(" to ", highest) : "",
+                " dimensions");
+}
+
+const Operand& Operand::expect_dtype(Dtypes dtypes) const {
+  if (!defined() || contains(dtypes, scalar_type())) return *this;
+  return expect(false, "be ", listed(dtypes));
+}
+
+const Operand& Operand::expect_shape(c10::SymIntArrayRef sizes) const {
+  const auto fits = [](const c10::SymInt& wanted, const c10::SymInt& size) {
+    return is_any(wanted) || wanted == size;
+  };
+  if (!defined() ||
+      std::equal(sizes.begin(), sizes.end(), sym_sizes().begin(), sym_sizes().end(), fits)) {
+    return *this;
+  }
+  std::vector<std::string> words;
+  for (const c10::SymInt& size : sizes) words.push_back(is_any(size) ? "*" : concat(size));
+  return expect(false, "have shape [", c10::Join(", ", words), "]");
+}
+
+const Operand& Operand::expect_numel(const c10::SymInt& count) const {
+  return expect(!defined() || sym_numel() == count, "hold ", count, " values");
+}
+
+const Operand& Operand::expect_like(const at::Tensor& other) const {
+  return expect_dtype(other.scalar_type()).expect_shape(other.sym_sizes());
+}
+
+const Operand& Operand::expect_broadcast_to(c10::SymIntArrayRef sizes) const {
+  return expect(!defined() || at::is_expandable_to(sym_sizes(), sizes), "broadcast to ", sizes);
+}
+
+const Operand& Operand::expect_within(std::int64_t lowest, std::int64_t end) const {
+  if (!defined()) return *this;
+  const at::Tensor numbers = to(at::kLong).contiguous();
+  for (const std::int64_t number : std::span(numbers.const_data_ptr<std::int64_t>(), numel())) {
+    if (number >= lowest && number < end) continue;
+    throw std::out_of_range(
+        concat(name_, " holds ", number, ", which is out of range [", lowest, ", ", end, ")."));
+  }
+  return *this;
+}
+
+const Operand& Operand::documented_for(Dtypes dtypes) const {
+  if (defined() && !contains(dtypes, scalar_type())) {
+    doubt(operation_, ": ", name_, " is documented as ", listed(dtypes), ", not ",
+          name_of(scalar_type()), ".");
+  }
+  return *this;
+}
+
+}  // namespace softnpu

@@ -1,0 +1,45 @@
+"""`torch_npu.<name>` for the vendor's operators, and its codes for dtypes that PyTorch lacks."""
+
+from typing import Any
+
+import torch
+
+_NAMESPACES = ("npu", "atb")
+
+# Source: Ascend/pytorch, torch_npu/csrc/custom_dtype/Init.h.
+_DTYPE_CODES = {
+    "float32": 256,
+    "float16": 257,
+    "int8": 258,
+    "int32": 259,
+    "uint8": 260,
+    "int16": 262,
+    "int64": 265,
+    "float64": 267,
+    "bfloat16": 283,
+    "int4": 285,
+    "hifloat8": 290,
+    "float8_e5m2": 291,
+    "float8_e4m3fn": 292,
+    "float8_e8m0fnu": 293,
+    "float4_e2m1fn_x2": 296,
+    "float4_e1m2fn_x2": 297,
+}
+
+
+def names() -> set[str]:
+    qualified = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
+    operators = {name.partition(".")[0] for space, _, name in qualified if space in _NAMESPACES}
+    return operators | _DTYPE_CODES.keys()
+
+
+def find(name: str) -> Any:
+    if name in _DTYPE_CODES:
+        return _DTYPE_CODES[name]
+    for space in _NAMESPACES:
+        if torch._C._jit_get_schemas_for_operator(f"{space}::{name}"):
+            return getattr(getattr(torch.ops, space), name)
+    message = f"module 'torch_npu' has no attribute '{name}'"
+    if name.lstrip("_").startswith("npu_"):
+        message += f": softnpu does not implement the operator {name}"
+    raise AttributeError(message)
