@@ -8,7 +8,7 @@ APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq
 CPP_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h')
 CONFIGURE := cmake -S . -G Ninja -Wno-dev --log-level=ERROR -DSOFTNPU_TESTS=ON -DSOFTNPU_WERROR=ON
 
-.PHONY: build demo test test-cpp test-sanitized test-full lint format bench gtest clang-tools
+.PHONY: build demo test test-cpp test-sanitized test-full lint format bench conformance gtest clang-tools
 
 build: .venv/ready
 	pip install -q --no-build-isolation --no-deps -e . -Cbuild-dir=build/device
@@ -46,13 +46,17 @@ lint: build gtest clang-tools
 	$(CONFIGURE) -B build/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DSOFTNPU_WERROR=OFF
 	.ci/files-to-tidy | xargs -r -n 1 -P $$(nproc) clang-tidy -p build/lint --quiet
 
-format: .venv/ready clang-tools
+format: build clang-tools
 	ruff check --fix-only -q .
 	ruff format -q .
 	clang-format -i $(CPP_FILES)
+	python tools/operator_table.py
 
 bench: build
 	python bench $(ONLY)
+
+conformance: build
+	python tools/conformance/run.py $(or $(UPSTREAM),$(error set UPSTREAM to a folder with pytorch/ and op-plugin/)) $(ONLY)
 
 .venv/ready: pyproject.toml
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

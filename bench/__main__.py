@@ -1,4 +1,4 @@
-"""Prints each piece of work beside its peer, measured in the same run: `python bench [GROUP ...]`."""
+"""Prints each piece of work beside its peer, measured in the same run."""
 
 import argparse
 import importlib

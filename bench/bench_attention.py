@@ -18,7 +18,7 @@ def _prefill() -> Iterator[Row]:
 
 def _decode() -> Iterator[Row]:
     host = [torch.randn(4, heads, length, 128) for heads, length in ((32, 1), (8, 4096), (8, 4096))]
-    peers = {"CPU float32": partial(sdpa, *host, enable_gqa=True)}
+    peers = {"CPU float32": partial(sdpa, host[0], host[1], host[2], enable_gqa=True)}
     query, key, value = (tensor.to("npu", torch.float16) for tensor in host)
     contiguous = partial(
         torch_npu.npu_fused_infer_attention_score, query, key, value,
@@ -35,7 +35,8 @@ def _decode() -> Iterator[Row]:
 def extra_bytes(length: int) -> int:
     """How far one causal attention raises the peak memory, its result included."""
     tensor = torch.ones(1, 2, length, 128, dtype=torch.float16, device="npu")
-    sdpa(*[tensor[:, :, :8]] * 3)
+    start = tensor[:, :, :8]
+    sdpa(start, start, start)
     before = resident_bytes("VmRSS")
     sdpa(tensor, tensor, tensor, is_causal=True)
     return resident_bytes() - before

@@ -55,7 +55,8 @@ class Row:
 
     def __str__(self) -> str:
         met = self.ratio <= self.target if self.is_cost else self.ratio >= self.target
-        target = f"{'at most' if self.is_cost else 'at least'} {self.target:g}{'' if met else ' (missed)'}"
+        bound = "at most" if self.is_cost else "at least"
+        target = f"{bound} {self.target:g}{'' if met else ' (missed)'}"
         return f"| {self.work} | {self.ours} | {self.peer} | {self.ratio:.2f} | {target} |"
 
 

@@ -168,7 +168,7 @@ std::optional<Stack> multiply_by_nz(const Operator& op, Values arguments) {
   Stack stack(arguments.begin(), arguments.end());
   stack.emplace_back(out);
   const auto product = op.out_form != nullptr ? Product::of(*op.out_form, stack) : std::nullopt;
-  if (!product || !product->is_plain() || product->is_faster_in_pytorch()) return std::nullopt;
+  if (!product || !product->is_plain()) return std::nullopt;
 
   Product on_host = *product;
   on_host.out = launch.writes(out);

@@ -1,5 +1,6 @@
 // The bindings that need PyTorch's types.
 
+#include <torch/csrc/Event.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend/format/relayout.h"
@@ -21,6 +22,15 @@ namespace py = pybind11;
 void warn_in_python(const std::string& text) {
   const py::gil_scoped_acquire acquire;
   if (PyErr_WarnEx(PyExc_UserWarning, text.c_str(), 1) != 0) throw py::error_already_set();
+}
+
+// torch.Event's own method refuses subclasses.
+double elapsed_time(const py::handle& start, const py::handle& end) {
+  TORCH_CHECK_TYPE(THPEvent_Check(start.ptr()) && THPEvent_Check(end.ptr()), "Expected an Event.");
+  const auto event_of = [](const py::handle& event) -> const c10::Event& {
+    return reinterpret_cast<THPEvent*>(event.ptr())->event;
+  };
+  return event_of(start).elapsedTime(event_of(end));
 }
 
 void bind_options(py::module_& module) {
@@ -58,6 +68,7 @@ void bind_backend(pybind11::module_& module) {
   module.def("available_isas", &kernels::available_isas);
   module.def("select_isa", &kernels::select_isa);
   module.def("default_generator", [](int device) { return default_generator(device); });
+  module.def("elapsed_time", &elapsed_time);
   bind_options(module);
   bind_storage(module);
   module.def("custom_operators", &describe_custom_operators);

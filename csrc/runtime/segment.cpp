@@ -1,5 +1,6 @@
 #include "runtime/segment.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <new>
@@ -28,6 +29,8 @@ Segment::Segment(std::size_t size, int device) : base_(map_aligned(size)), size_
   // the page tables; a forked child cannot use the device, so copy-on-write would be wasted.
   madvise(base_, size_, MADV_HUGEPAGE);
   if (device != kHost) madvise(base_, size_, MADV_DONTFORK);
+  // Moving a model frees its host copy, which would otherwise stay resident beside this one.
+  if (size_ > kHugePage) malloc_trim(0);
 }
 
 Segment::~Segment() {

@@ -30,7 +30,7 @@ def _keep_storage_unshared() -> None:
     def is_shared_unless_npu(self: torch.UntypedStorage) -> bool:
         return self.device.type != "npu" and is_shared(self)
 
-    torch.UntypedStorage.is_shared = is_shared_unless_npu  # type: ignore[method-assign]
+    torch.UntypedStorage.is_shared = is_shared_unless_npu  # type: ignore[method-assign, assignment]
 
 
 def _keep_formats_in_clones() -> None:
@@ -40,7 +40,7 @@ def _keep_formats_in_clones() -> None:
     def clone_with_format(self: torch.UntypedStorage) -> Any:
         return _C.clone_storage(self) if self.device.type == "npu" else clone(self)
 
-    torch.UntypedStorage.clone = clone_with_format  # type: ignore[method-assign]
+    torch.UntypedStorage.clone = clone_with_format  # type: ignore[method-assign, assignment]
 
 
 def _print_from_the_host() -> None:
@@ -51,4 +51,4 @@ def _print_from_the_host() -> None:
         on_device = tensor.device.type == "npu" and torch._C._has_storage(tensor)
         return format_values(tensor.cpu() if on_device else tensor, indent)
 
-    torch._tensor_str._tensor_str = format_host_values  # type: ignore[assignment]
+    torch._tensor_str._tensor_str = format_host_values

@@ -88,8 +88,8 @@ def test_routes_on_the_950(missing, first):
         import softnpu, torch
         single, double = torch.arange(4.0).npu(), torch.arange(4.0).double().npu()
         with softnpu.trace() as tasks:
-            for values, boundaries in (single, single), (double, single), (single, double), (1, single):
-                torch.bucketize(values, boundaries)
+            for pair in (single, single), (double, single), (single, double), (1, single):
+                torch.bucketize(*pair)
         print(*(task.name for task in tasks))
     """
     done = run_python(program, SOFTNPU_SOC="Ascend950PR_9599", SOFTNPU_MISSING_OPS=missing)

@@ -141,10 +141,11 @@ def test_gradients_pass_through_a_cast():
 
 
 @pytest.mark.parametrize("rows", [1, 5, 70])
-@pytest.mark.parametrize("shape", [(64, 128), (37, 83)])
-def test_products_read_nz_weights_as_they_lie(isa, rows, shape):
-    weights, bias = torch.randn(3, *shape).half(), torch.randn(shape[0]).half()
-    left, other = torch.randn(rows, shape[1]).half(), torch.randn(3, rows, shape[0]).half()
+@pytest.mark.parametrize("shape", [(64, 128), (37, 83), (40, 1037)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_products_read_nz_weights_as_they_lie(isa, rows, shape, dtype):
+    weights, bias = torch.randn(3, *shape).to(dtype), torch.randn(shape[0]).to(dtype)
+    left, other = torch.randn(rows, shape[1]).to(dtype), torch.randn(3, rows, shape[0]).to(dtype)
     on_device = (
         npu_format_cast(weights.npu(), Format.FRACTAL_NZ),
         bias.npu(),
@@ -160,7 +161,9 @@ def test_products_read_nz_weights_as_they_lie(isa, rows, shape):
     assert names(tasks) == ["aten::addmm", "aten::mm", "aten::bmm"]
     expected = products(*(tensor.double() for tensor in (weights, bias, left, other)))
     for ours, exact in zip(actual, expected, strict=True):
-        torch.testing.assert_close(ours.cpu().double(), exact, rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(
+            ours.cpu().double(), exact, rtol=torch.finfo(dtype).eps, atol=1e-3
+        )
 
 
 def test_the_950_takes_private_formats_in_few_operators():

@@ -167,9 +167,16 @@ def test_int8_pages_in_runs_with_a_scale_for_each_slot(isa, mode):
     )
     paged_scales = paged_scales[..., 0].mT.contiguous()
     out, _ = call_bnsd(
-        query, key, value, block_table=table, actual_seq_lengths_kv=[70], key_antiquant_mode=mode,
-        value_antiquant_mode=mode, key_antiquant_scale=paged_scales, value_antiquant_scale=paged_scales,
-    )  # fmt: skip
+        query,
+        key,
+        value,
+        block_table=table,
+        actual_seq_lengths_kv=[70],
+        key_antiquant_mode=mode,
+        value_antiquant_mode=mode,
+        key_antiquant_scale=paged_scales,
+        value_antiquant_scale=paged_scales,
+    )
     assert_near(out, batched_reference(query, *(stored * scales.double())))
 
 

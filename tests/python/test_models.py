@@ -10,9 +10,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 @pytest.fixture
 def model():
     config = LlamaConfig(
-        vocab_size=199, hidden_size=96, intermediate_size=160, num_hidden_layers=2,
-        num_attention_heads=6, num_key_value_heads=2, tie_word_embeddings=True, initializer_range=0.2,
-    )  # fmt: skip
+        vocab_size=199,
+        hidden_size=96,
+        intermediate_size=160,
+        num_hidden_layers=2,
+        num_attention_heads=6,
+        num_key_value_heads=2,
+        tie_word_embeddings=True,
+        initializer_range=0.2,
+    )
     return AutoModelForCausalLM.from_config(config)
 
 

@@ -61,9 +61,10 @@ def test_chips_and_visible_devices_follow_the_environment():
     run_python(
         """
         import os, torch, torch_npu
-        for name, number in ("Ascend310P3", 202), ("Ascend910_9391", 250), ("Ascend950PR_9599", 260):
+        for name, number in ("Ascend310P3", 202), ("Ascend910_9391", 250), ("Ascend950PR", 260):
             os.environ["SOFTNPU_SOC"] = name
-            assert (torch.npu.get_device_name(), torch_npu._C._npu_get_soc_version()) == (name, number)
+            assert torch.npu.get_device_name() == name
+            assert torch_npu._C._npu_get_soc_version() == number
         assert torch.npu.device_count() == 2 and not torch.npu.are_compatible_impl_enabled()
         assert torch.npu.get_device_properties(1).total_memory == 256 << 20
         """,
@@ -154,10 +155,8 @@ def start(program):
 
 
 def test_ctrl_c_interrupts_a_synchronise():
-    child = start(
-        HELD
-        + "import threading\nthreading.Timer(0.2, print, [], {'flush': True}).start()\ntorch.npu.synchronize()"
-    )
+    announce = "import threading; threading.Timer(0.2, print, [], {'flush': True}).start()"
+    child = start(f"{HELD}{announce}\ntorch.npu.synchronize()")
     child.stdout.readline()
     child.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in child.communicate(timeout=20)[1]

@@ -66,10 +66,18 @@ def test_batched_layouts(isa, seed):
 
     def ours(query, key, value, pse, sink):
         return fusion(
-            *(to_layout(tensor, layout) for tensor in (query, key, value)), 4, layout.lower(), pse=pse,
-            atten_mask=mask.npu() if mode in (0, 1, 5) else compressed_mask(), scale=0.2,
-            pre_tockens=30, next_tockens=4, prefix=[1, 40], sparse_mode=mode, sink=sink,
-        )[0]  # fmt: skip
+            *(to_layout(tensor, layout) for tensor in (query, key, value)),
+            4,
+            layout.lower(),
+            pse=pse,
+            atten_mask=mask.npu() if mode in (0, 1, 5) else compressed_mask(),
+            scale=0.2,
+            pre_tockens=30,
+            next_tockens=4,
+            prefix=[1, 40],
+            sparse_mode=mode,
+            sink=sink,
+        )[0]
 
     def reference(query, key, value, pse, sink):
         parts = [
@@ -90,10 +98,20 @@ def test_ragged_sequences_with_rope(isa, softmax_layout):
 
     def ours(query, key, value, query_rope, key_rope):
         out, highest, total, *_, count = torch_npu.npu_fusion_attention_v2(
-            query, key, value, 4, "TND", query_rope=query_rope, key_rope=key_rope, scale=0.3,
-            atten_mask=compressed_mask(), sparse_mode=3, softmax_layout=softmax_layout,
-            actual_seq_qlen=[*itertools.accumulate(rows), 0], actual_seq_kvlen=[*itertools.accumulate(keys), 0],
-        )  # fmt: skip
+            query,
+            key,
+            value,
+            4,
+            "TND",
+            query_rope=query_rope,
+            key_rope=key_rope,
+            scale=0.3,
+            atten_mask=compressed_mask(),
+            sparse_mode=3,
+            softmax_layout=softmax_layout,
+            actual_seq_qlen=[*itertools.accumulate(rows), 0],
+            actual_seq_kvlen=[*itertools.accumulate(keys), 0],
+        )
         assert count == 4 * np.dot(rows, keys)
         statistics["ours"] = (highest + total.log())[..., 7]
         return out

@@ -107,9 +107,11 @@ Plan::Plan(const Operator& op, Values call_results) : fits_out_form(op.out_form 
   for (std::size_t index = 0; index < call_results.size(); ++index) {
     const bool is_new = !op.returned[index] && call_results[index].isTensor();
     results.push_back(is_new ? Shape::for_result(call_results[index].toTensor()) : std::nullopt);
-    // An out= form that is written by hand may restride a tensor that is not contiguous.
+    // An out= form that is written by hand may restride a tensor that is not contiguous, and a
+    // loss's may go wrong unless it has room for every element's share.
     fits_out_form = fits_out_form && results.back() && !results.back()->conjugate &&
-                    (op.structured || call_results[index].toTensor().is_contiguous());
+                    (op.structured || (call_results[index].toTensor().is_contiguous() &&
+                                       !results.back()->sizes.empty()));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/parallel.h"
 #include "kernels/simd/entry_points.h"
+#include "kernels/simd/pairs.h"
 #include "kernels/simd/stream_rows.h"
 #include "kernels/simd/stream_runs.h"
 #include "kernels/simd/tile.h"
@@ -118,17 +119,30 @@ void multiply_thin(const Matmul& product, int threads) {
   });
 }
 
+// PyTorch's own kernel does this for plain operands.
+bool multiplies_pairs(const Matmul& product) {
+  return kMayHavePairs && product.element == Element::kBFloat16 && has_bfloat16_instructions() &&
+         product.right.run_stride != 0 && product.right.row_stride == 1 &&
+         product.left.column_stride == 1;
+}
+
 template <typename T>
 void multiply_block(const Matmul& product, Index batch, Range rows, Range columns) {
+  const bool paired = multiplies_pairs(product);
+  const Index block_depth = paired ? 2 * kBlockDepth : kBlockDepth;
   const Index sums_stride = round_up(columns.size, kPanelWidth);
-  const bool one_pass = product.k <= kBlockDepth;
+  const bool one_pass = product.k <= block_depth;
   const Scratch packed(Panels::floats(kBlockDepth, columns.size));
   const Scratch strip(kStripRows * kStripStride);
   const Scratch block_sums((one_pass ? kStripRows : rows.size) * sums_stride);
 
-  for (Index step = 0; step < product.k; step += kBlockDepth) {
-    const Panels right{packed.get(), min(kBlockDepth, product.k - step)};
-    if (product.right.run_stride != 0) {
+  for (Index step = 0; step < product.k; step += block_depth) {
+    const Index depth = min(block_depth, product.k - step);
+    const Panels right{packed.get(), paired ? divide_up(depth, 2) : depth};
+    if (paired) {
+      pack_paired_panels(operand_in_runs<BFloat16>(product.right, batch, step, columns.begin),
+                         columns.size, right);
+    } else if (product.right.run_stride != 0) {
       pack_panels(operand_in_runs<T>(product.right, batch, step, columns.begin), columns.size,
                   right);
     } else {
@@ -137,13 +151,18 @@ void multiply_block(const Matmul& product, Index batch, Range rows, Range column
     for (Index row = 0; row < rows.size; row += kStripRows) {
       const FloatRows sums{block_sums.get() + (one_pass ? 0 : row * sums_stride),
                            min(kStripRows, rows.size - row), sums_stride};
-      pack_rows(operand<T>(product.left, batch, rows.begin + row, step), sums.count, right.depth,
-                strip.get(), kStripStride);
-      multiply_packed<kStripStride>(strip.get(), sums.count, right, columns.size, sums.data,
-                                    sums.stride, step > 0);
-      if (step + right.depth == product.k) {
-        write_rows<T>(product, batch, rows.begin + row, columns, sums);
+      if (paired) {
+        pack_paired_rows(operand<BFloat16>(product.left, batch, rows.begin + row, step), sums.count,
+                         depth, strip.get(), kStripStride);
+        multiply_packed<kStripStride, add_pair_products>(
+            strip.get(), sums.count, right, columns.size, sums.data, sums.stride, step > 0);
+      } else {
+        pack_rows(operand<T>(product.left, batch, rows.begin + row, step), sums.count, depth,
+                  strip.get(), kStripStride);
+        multiply_packed<kStripStride>(strip.get(), sums.count, right, columns.size, sums.data,
+                                      sums.stride, step > 0);
       }
+      if (step + depth == product.k) write_rows<T>(product, batch, rows.begin + row, columns, sums);
     }
   }
 }

@@ -5,6 +5,9 @@
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 
+// How far reading runs ahead of arithmetic, to cover the latency of memory.
+inline constexpr Index kPrefetchElements = 2048;
+
 // Rows of floats, each zero-padded to a multiple of kLanes.
 struct FloatRows {
   float* data;
@@ -18,10 +21,11 @@ template <int kRows, int kColumns, typename T>
 void dot_tile(const float* left, Index left_stride, Operand<T> right, Index depth, float* sums,
               Index sums_stride) {
   Vec tile[kRows][kColumns] = {};
+  const Index ahead = max(kColumns, kPrefetchElements / max(depth, 1));
   const auto add_step = [&](Index step, Index count) __attribute__((always_inline)) {
 #pragma GCC unroll 8
     for (int column = 0; column < kColumns; ++column) {
-      __builtin_prefetch(right.at(step, column + kColumns));
+      __builtin_prefetch(right.at(step, column + ahead));
       const Vec weights = load(right.at(step, column), count);
 #pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row) {
@@ -32,11 +36,21 @@ void dot_tile(const float* left, Index left_stride, Operand<T> right, Index dept
   Index step = 0;
   for (; step + kLanes <= depth; step += kLanes) add_step(step, kLanes);
   if (step < depth) add_step(step, depth - step);
+  constexpr int kRowsAtOnce = min(kRows, kLanes / kColumns);
 #pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
+  for (int first = 0; first < kRows; first += kRowsAtOnce) {
+    Vec cells[kLanes] = {};
+#pragma GCC unroll 16
+    for (int cell = 0; cell < kRowsAtOnce * kColumns; ++cell) {
+      cells[cell] = tile[min(first + cell / kColumns, kRows - 1)][cell % kColumns];
+    }
+    float totals[kLanes];
+    store(totals, sum_each(cells));
 #pragma GCC unroll 8
-    for (int column = 0; column < kColumns; ++column) {
-      sums[row * sums_stride + column] = sum_lanes(tile[row][column]);
+    for (Index row = 0; row < kRowsAtOnce; ++row) {
+      if (first + row >= kRows) break;
+      std::memcpy(sums + (first + row) * sums_stride, totals + row * kColumns,
+                  sizeof(float[kColumns]));
     }
   }
 }
@@ -64,11 +78,12 @@ void dot_columns(FloatRows left, Operand<T> right, Index depth, Index columns, F
 
 template <int kSteps, typename T>
 void add_scaled_step(FloatRows left, Index step, Operand<T> right, Index columns, FloatRows sums) {
+  const Index ahead = max(kSteps, kPrefetchElements / columns);
   const auto add_vector = [&](Index column, Index count) __attribute__((always_inline)) {
     Vec weights[kSteps];
 #pragma GCC unroll 8
     for (int offset = 0; offset < kSteps; ++offset) {
-      __builtin_prefetch(right.at(step + offset + kSteps, column), 0, 2);
+      __builtin_prefetch(right.at(step + offset + ahead, column), 0, 2);
       weights[offset] = load(right.at(step + offset, column), count);
     }
     for (Index row = 0; row < left.count; ++row) {

@@ -109,9 +109,13 @@ void pack_panels(Source source, Index columns, Panels panels) {
               [=](Index row, Index column) { return panels.at(row, column); });
 }
 
+[[gnu::always_inline]] inline Vec add_product(Vec sum, Vec left, Vec right) {
+  return sum + left * right;
+}
+
 // sums = left * panel, or sums += it, for kRows rows and the panel's first kVectors vectors.
 // Constant strides for `left` spare the tile a register a row.
-template <int kRows, int kVectors, Index kRowStride, Index kStepStride>
+template <int kRows, int kVectors, Index kRowStride, Index kStepStride, auto kAdd = add_product>
 void multiply_tile(const float* left, const float* panel, Index depth, float* sums,
                    Index sums_stride, bool accumulate) {
   Vec tile[kRows][kVectors];
@@ -127,8 +131,8 @@ void multiply_tile(const float* left, const float* panel, Index depth, float* su
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
       const Vec factor = broadcast(left[row * kRowStride + step * kStepStride]);
-      tile[row][0] += factor * low;
-      if constexpr (kVectors == 2) tile[row][1] += factor * high;
+      tile[row][0] = kAdd(tile[row][0], factor, low);
+      if constexpr (kVectors == 2) tile[row][1] = kAdd(tile[row][1], factor, high);
     }
   }
 #pragma GCC unroll 32
@@ -141,15 +145,15 @@ void multiply_tile(const float* left, const float* panel, Index depth, float* su
 
 // sums = left * right, or sums += it. Whole panels are written, so `sums` needs room for them, and
 // what lies past `columns` is arbitrary.
-template <Index kLeftStride>
+template <Index kLeftStride, auto kAdd = add_product>
 void multiply_packed(const float* left, Index rows, Panels right, Index columns, float* sums,
                      Index sums_stride, bool accumulate) {
   for (Index row = 0; row < rows; row += kTileRows) {
     with_count<kTileRows>(rows - row, [&](auto tile_rows) {
       for (Index column = 0; column < columns; column += kPanelWidth) {
-        multiply_tile<tile_rows, 2, kLeftStride, 1>(left + row * kLeftStride, right.at(0, column),
-                                                    right.depth, sums + row * sums_stride + column,
-                                                    sums_stride, accumulate);
+        multiply_tile<tile_rows, 2, kLeftStride, 1, kAdd>(
+            left + row * kLeftStride, right.at(0, column), right.depth,
+            sums + row * sums_stride + column, sums_stride, accumulate);
       }
     });
   }

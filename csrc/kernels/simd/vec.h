@@ -164,13 +164,14 @@ template <typename T>
     target[lane * stride] = narrowed[lane];
 }
 
-inline Vec gather(const float* source, Ints places) {
+// For the result of a comparison.
+inline int count_true(Ints truths) {
 #if defined(SOFTNPU_ISA_avx512)
-  return _mm512_i32gather_ps(bits_as<__m512i>(places), source, sizeof(float));
+  return __builtin_popcount(_mm512_movepi32_mask(bits_as<__m512i>(truths)));
 #elif defined(SOFTNPU_ISA_avx2)
-  return _mm256_i32gather_ps(source, bits_as<__m256i>(places), sizeof(float));
+  return __builtin_popcount(_mm256_movemask_ps(bits_as<__m256>(truths)));
 #else
-  return Vec{source[places[0]], source[places[1]], source[places[2]], source[places[3]]};
+  return -(truths[0] + truths[1] + truths[2] + truths[3]);
 #endif
 }
 
@@ -221,6 +222,21 @@ void swap_blocks(Vec& upper, Vec& lower, std::integer_sequence<int, kLane...> /*
       __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane - kSize : kLane)...);
   lower =
       __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane : kLane + kSize)...);
+}
+
+// Lane i gets the sum of vector i's lanes, for far fewer shuffles than summing each alone.
+template <int kSize = kLanes / 2>
+[[gnu::always_inline]] inline Vec sum_each(Vec (&vectors)[kLanes]) {
+  if constexpr (kSize == 0) {
+    return vectors[0];
+  } else {
+#pragma GCC unroll 8
+    for (int index = 0; index < kSize; ++index) {
+      swap_blocks<kSize>(vectors[index], vectors[index + kSize], LaneNumbers{});
+      vectors[index] += vectors[index + kSize];
+    }
+    return sum_each<kSize / 2>(vectors);
+  }
 }
 
 template <int kSize = kLanes / 2>

@@ -40,7 +40,7 @@ class Stream(torch.Stream):
     @property
     def npu_stream(self) -> int:
         """The raw handle."""
-        return self.native_handle
+        return int(self.native_handle)  # type: ignore[attr-defined]
 
     @property
     def priority(self) -> NoReturn:
@@ -72,7 +72,7 @@ class Event(torch.Event):
             raise RuntimeError(coded(message, ErrorCode.BAD_VALUE))
         self.synchronize()
         end_event.synchronize()
-        return super().elapsed_time(end_event)
+        return _C.elapsed_time(self, end_event)
 
 
 class ExternalEvent:

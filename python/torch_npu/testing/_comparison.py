@@ -12,8 +12,8 @@ import torch
 def _on_host(value: Any) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
         return torch.from_numpy(np.array(value))
-    value = value.detach().cpu()
-    return value.dequantize() if value.is_quantized else value.to_dense()
+    host = value.detach().cpu()
+    return host.dequantize() if host.is_quantized else host.to_dense()
 
 
 def relative_difference(
@@ -51,7 +51,7 @@ def relative_difference(
     wrong = min(int((~(error <= tolerance)).sum()) for error in (difference, relative))
     if wrong <= tolerance * left.numel():
         return None
-    return f"result error: {wrong} of {left.numel()} elements differ by over {tolerance}, up to {difference.max():g}"
+    return "result error: " + _summary(wrong, difference, tolerance)
 
 
 def absolute_difference(
@@ -97,7 +97,12 @@ def _numeric_difference(
     wrong = ~torch.isclose(left, right, rtol=0, atol=tolerance, equal_nan=True)
     if not wrong.any():
         return None
-    return f"{int(wrong.sum())} of {left.numel()} elements differ by over {tolerance}, up to {(left - right).abs().max():g}"
+    return _summary(int(wrong.sum()), (left - right).abs(), tolerance)
+
+
+def _summary(wrong: int, difference: torch.Tensor, tolerance: float) -> str:
+    count, largest = difference.numel(), difference.max()
+    return f"{wrong} of {count} elements differ by over {tolerance}, up to {largest:g}"
 
 
 def _first(differences: Iterable[str | None]) -> str | None:

@@ -109,7 +109,7 @@ def _chip_key() -> str:
 
 
 def SupportedDevices(supported_devices: Sequence[str]) -> Callable[[Test], Test]:
-    """Skips the test unless the chip's family, such as "Ascend910B" or "Ascend910_93", is listed."""
+    """Skips the test unless the chip's family, such as "Ascend910_93", is listed."""
     return skip_unless(lambda: _chip_key() in supported_devices, f"Only run on {supported_devices}")
 
 

@@ -59,9 +59,8 @@ class TestCase(expecttest.TestCase):  # type: ignore[misc]
         exact_dtype: bool | None = None,
     ) -> None:
         """Numbers may differ by `prec`. A string in its place is the message, as in unittest."""
-        if isinstance(prec, str):
-            prec, message = None, prec
-        tolerance = self.precision if prec is None else prec
+        tolerance = self.precision if prec is None or isinstance(prec, str) else prec
+        message = prec if isinstance(prec, str) else message
         exact = self.exact_dtype if exact_dtype is None else exact_dtype
         self._fail_on(absolute_difference(x, y, tolerance, allow_inf, exact), message)
 
@@ -79,9 +78,8 @@ class TestCase(expecttest.TestCase):  # type: ignore[misc]
     def assertNotEqual(
         self, x: Any, y: Any, prec: float | str | None = None, message: str = ""
     ) -> None:
-        if isinstance(prec, str):
-            prec, message = None, prec
-        tolerance = self.precision if prec is None else prec
+        tolerance = self.precision if prec is None or isinstance(prec, str) else prec
+        message = prec if isinstance(prec, str) else message
         if absolute_difference(x, y, tolerance, allow_inf=True, exact_dtype=False) is None:
             self._fail_on(f"{x!r} == {y!r}", message)
 

@@ -1,0 +1,67 @@
+#include "kernels/matmul.h"
+
+#include <omp.h>
+
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "fixture.h"
+
+namespace softnpu::kernels {
+namespace {
+
+using Bits = std::vector<std::uint16_t>;
+using MatmulTest = OnEachIsa;
+
+Bits multiply(Element element, Bits left, Bits right, Index m, Index n, Index k) {
+  Bits out(m * n);
+  matmul({.element = element,
+          .m = m,
+          .n = n,
+          .k = k,
+          .left = {left.data(), 0, k, 1},
+          .right = {right.data(), 0, n, 1},
+          .out = {out.data(), 0, n, 1}});
+  return out;
+}
+
+constexpr std::uint16_t kHalfOne = 0x3c00;
+
+TEST_P(MatmulTest, EveryFloat16SurvivesWideningAndNarrowing) {
+  Bits all(0x7c00);  // Zero, the subnormals and the normals, up to infinity.
+  std::iota(all.begin(), all.end(), 1);
+  EXPECT_EQ(multiply(Element::kFloat16, {kHalfOne}, all, 1, std::ssize(all), 1), all);
+}
+
+TEST_P(MatmulTest, TiesRoundToEven) {
+  constexpr std::uint16_t kHalfStep = 0x1000;  // 2^-11, half the step above 1.
+  EXPECT_EQ(multiply(Element::kFloat16, {kHalfOne, kHalfOne},
+                     {kHalfOne, kHalfOne + 1, kHalfStep, kHalfStep}, 1, 2, 2),
+            (Bits{kHalfOne, kHalfOne + 2}));
+  EXPECT_EQ(
+      multiply(Element::kBFloat16, {0x3f80, 0x3f80}, {0x3f80, 0x3f81, 0x3b80, 0x3b80}, 1, 2, 2),
+      (Bits{0x3f80, 0x3f82}));
+}
+
+TEST_P(MatmulTest, SumsAreKeptInFloat32) {
+  const Bits ones(std::size_t{4096} * 20, kHalfOne);  // A float16 sum would stop at 2048.
+  EXPECT_EQ(multiply(Element::kFloat16, ones, ones, 20, 20, 4096), Bits(400, 0x6c00));
+}
+
+TEST_P(MatmulTest, TheThreadCountDoesNotChangeTheResult) {
+  std::mt19937 random(1);
+  Bits values(std::size_t{700} * 700);
+  for (std::uint16_t& value : values) value = 0x3000 | (random() & 0x8fff);
+  for (const Index m : {1, 7, 150}) {
+    omp_set_num_threads(1);
+    const Bits alone = multiply(Element::kFloat16, values, values, m, 613, 700);
+    omp_set_num_threads(3);
+    EXPECT_EQ(multiply(Element::kFloat16, values, values, m, 613, 700), alone);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, MatmulTest, ::testing::ValuesIn(available_isas()));
+
+}  // namespace
+}  // namespace softnpu::kernels

@@ -1,0 +1,23 @@
+"""Rewrites the table in docs/operators.md from the operators' definitions."""
+
+from pathlib import Path
+
+from torch_npu import _C
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
+HEADER = "| operator | dtypes | backward | arguments not implemented |\n| --- | --- | --- | --- |\n"
+
+
+def current_page() -> str:
+    rows = {}
+    for qualified, dtypes, backward, unsupported in _C.custom_operators():
+        space, _, name = qualified.partition("::")
+        arguments = ", ".join(f"`{argument}`" for argument in unsupported)
+        if space != "softnpu":
+            rows[name] = f"| `{name}` | {dtypes} | {'yes' if backward else ''} | {arguments} |\n"
+    table = "".join(rows[name] for name in sorted(rows, key=lambda name: name.lstrip("_")))
+    return PAGE.read_text().partition(HEADER)[0] + HEADER + table
+
+
+if __name__ == "__main__":
+    PAGE.write_text(current_page())
