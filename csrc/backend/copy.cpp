@@ -10,6 +10,7 @@
 #include "backend/launch.h"
 #include "backend/memory.h"
 #include "backend/tensors.h"
+#include "runtime/capture.h"
 #include "runtime/event.h"
 
 namespace softnpu {
@@ -40,6 +41,7 @@ void copy_to_device(const at::Tensor& target, const at::Tensor& source, bool non
   Launch launch("CopyHostToDevice", target);
   at::Tensor to = launch.writes(target);
   if (!non_blocking) {
+    Capture::check_blocking_copy(launch.stream());
     launch.run_and_wait(copier(std::move(to), launch.borrows(source, Access::Mode::kRead)));
   } else if (is_pinned(source.storage().data())) {
     launch.run(copier(std::move(to), launch.borrows(source, Access::Mode::kRead)));
@@ -55,6 +57,7 @@ void copy_to_host(const at::Tensor& target, const at::Tensor& source, bool non_b
   if (non_blocking && is_pinned(target.storage().data())) {
     launch.run(std::move(body));
   } else {
+    Capture::check_blocking_copy(launch.stream());
     launch.run_and_wait(body);
   }
 }

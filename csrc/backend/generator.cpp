@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "backend/handles.h"
+#include "runtime/capture.h"
 
 namespace softnpu {
 namespace {
@@ -23,21 +24,21 @@ class DeviceGenerator final : public c10::GeneratorImpl {
   static c10::DeviceType device_type() { return kNpu; }
 
   std::uint64_t current_seed() const override { return state_.seed; }
-  void set_current_seed(std::uint64_t seed) override { state_ = {.seed = seed}; }
+  void set_current_seed(std::uint64_t seed) override { restore({.seed = seed}); }
   std::uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(true));
     return state_.seed;
   }
 
-  std::uint64_t get_offset() const override { return state_.offset; }
+  std::uint64_t get_offset() const override { return *cursor(); }
   void set_offset(std::uint64_t offset) override {
-    TORCH_CHECK(offset % kOffsetStep == 0, "offset must be a multiple of 4, but got ", offset);
-    state_.offset = offset;
+    restore({state_.seed, offset});
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
     const at::TensorBase bytes = at::detail::empty_cpu({sizeof state_}, at::kByte);
-    std::memcpy(bytes.mutable_data_ptr(), &state_, sizeof state_);
+    const RandomState state{state_.seed, *cursor()};
+    std::memcpy(bytes.mutable_data_ptr(), &state, sizeof state);
     return bytes.getIntrusivePtr();
   }
   void set_state(const c10::TensorImpl& bytes) override {
@@ -48,15 +49,33 @@ class DeviceGenerator final : public c10::GeneratorImpl {
                 size);
     std::array<std::uint64_t, 2> words{};
     std::memcpy(words.data(), bytes.data(), size);
-    set_offset(words[1]);
-    state_.seed = words[0];
+    restore({words[0], words[1]});
+  }
+
+  void start_from(std::uint64_t seed) { state_ = {.seed = seed}; }
+  RandomState advance(std::uint64_t steps) {
+    const std::lock_guard lock(mutex_);
+    return {state_.seed, std::exchange(state_.offset, state_.offset + steps)};
   }
 
  private:
-  struct State {
-    std::uint64_t seed = c10::default_rng_seed_val;
-    std::uint64_t offset = 0;
-  };
+  // Under capture, the offset is the graph's own and starts at 0.
+  std::uint64_t* cursor() const {
+    auto& self = const_cast<DeviceGenerator&>(*this);
+    GraphRandom* graph = GraphRandom::capturing_on(device().index());
+    return graph != nullptr ? &graph->share_of(self).offset : &self.state_.offset;
+  }
+
+  void restore(RandomState state) {
+    TORCH_CHECK(state.offset % kOffsetStep == 0, "offset must be a multiple of 4, but got ", state.offset);
+    std::uint64_t* offset = cursor();
+    if (offset != &state_.offset && state.seed != state_.seed) {
+      throw Error(ErrorCode::kNotSupported,
+                  "NPUGeneratorImpl::set_current_seed can be called during stream capture only if new seed is the same as the original seed.");
+    }
+    state_.seed = state.seed;
+    *offset = state.offset;
+  }
 
   DeviceGenerator* clone_impl() const override {
     auto* copy = new DeviceGenerator(device().index());
@@ -64,7 +83,7 @@ class DeviceGenerator final : public c10::GeneratorImpl {
     return copy;
   }
 
-  State state_;
+  RandomState state_{.seed = c10::default_rng_seed_val};
 };
 
 // SplitMix64's output function.
@@ -81,7 +100,7 @@ const at::Generator& default_generator(int device) {
     auto* all = new std::array<at::Generator, kMaxDevices>;  // Never destroyed: Python holds them.
     for (int index = 0; index < kMaxDevices; ++index) {
       all->at(index) = new_generator(index);
-      all->at(index).seed();
+      all->at(index).get<DeviceGenerator>()->start_from(c10::detail::getNonDeterministicRandom(true));
     }
     return all;
   }();
@@ -96,19 +115,45 @@ at::Generator new_generator(int device) {
 Draw::Draw(const std::optional<at::Generator>& generator, int device) {
   auto* source =
       at::get_generator_or_default<DeviceGenerator>(generator, default_generator(device));
-  const std::lock_guard lock(source->mutex_);
-  seed_ = source->current_seed();
-  offset_ = source->get_offset();
-  source->set_offset(offset_ + kOffsetStep);
+  if (GraphRandom* graph = GraphRandom::capturing_on(device)) {
+    GraphRandom::Share& share = graph->share_of(*source);
+    state_.offset = std::exchange(share.offset, share.offset + kOffsetStep);
+    replay_ = share.replay;
+  } else {
+    state_ = source->advance(kOffsetStep);
+  }
+}
+
+GraphRandom* GraphRandom::capturing_on(int device) {
+  if (!Runtime::started() || device >= device_count()) return nullptr;
+  Capture* capture = Capture::on(current_stream(device));
+  return capture != nullptr ? std::any_cast<GraphRandom>(&capture->client_state) : nullptr;
+}
+
+GraphRandom::Share& GraphRandom::share_of(c10::GeneratorImpl& generator) {
+  for (Share& share : shares_) {
+    if (share.generator.unsafeGetGeneratorImpl() == &generator) return share;
+  }
+  return shares_.emplace_back(Share{at::Generator(c10::intrusive_ptr<c10::GeneratorImpl>::reclaim_copy(&generator))});
+}
+
+std::function<void()> GraphRandom::reserve_for_replay() const {
+  std::vector<std::pair<std::shared_ptr<RandomState>, RandomState>> starts;
+  for (const Share& share : shares_) {
+    starts.emplace_back(share.replay, share.generator.get<DeviceGenerator>()->advance(share.offset));
+  }
+  return [starts = std::move(starts)] {
+    for (const auto& [replay, start] : starts) *replay = start;
+  };
 }
 
 std::uint64_t Draw::key() const {
-  return scramble(scramble(seed_) + offset_);
+  return scramble(scramble(seed()) + offset());
 }
 
 at::Generator Draw::cpu_generator() const {
   // The twister's own seeding keeps 32 bits, with which two draws of a long run would coincide.
-  at::mt19937_data_pod twister{.seed_ = seed_, .left_ = 1, .seeded_ = true, .next_ = 0};
+  at::mt19937_data_pod twister{.seed_ = seed(), .left_ = 1, .seeded_ = true, .next_ = 0};
   std::uint64_t counter = key();
   for (std::uint32_t& word : twister.state_) {
     counter += 0x9e3779b97f4a7c15;

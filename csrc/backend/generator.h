@@ -5,6 +5,9 @@
 #include <ATen/core/Generator.h>
 
 #include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
 #include <optional>
 
 namespace softnpu {
@@ -13,15 +16,22 @@ namespace softnpu {
 const at::Generator& default_generator(int device);
 at::Generator new_generator(int device);
 
-// One operator's share of a generator.
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
+};
+
+// One operator's share of a generator. Under capture it counts from where each replay finds the
+// generator, so only the operator's task may read it.
 class Draw {
  public:
   // Takes the device's default generator if none is given.
   Draw(const std::optional<at::Generator>& generator, int device);
-  Draw(std::uint64_t seed, std::uint64_t offset) : seed_(seed), offset_(offset) {}
+  Draw(std::uint64_t seed, std::uint64_t offset) : state_{seed, offset} {}
 
-  std::uint64_t seed() const { return seed_; }
-  std::uint64_t offset() const { return offset_; }
+  bool is_captured() const { return replay_ != nullptr; }
+  std::uint64_t seed() const { return replay_ ? replay_->seed : state_.seed; }
+  std::uint64_t offset() const { return (replay_ ? replay_->offset : 0) + state_.offset; }
 
   // Bits that follow from the seed and the offset alone, and differ widely between draws.
   std::uint64_t key() const;
@@ -29,8 +39,27 @@ class Draw {
   at::Generator cpu_generator() const;
 
  private:
-  std::uint64_t seed_;
-  std::uint64_t offset_;
+  RandomState state_;
+  std::shared_ptr<const RandomState> replay_;
+};
+
+// The generators that a graph draws from.
+class GraphRandom {
+ public:
+  struct Share {
+    at::Generator generator;
+    std::uint64_t offset = 0;  // How far a replay advances it.
+    std::shared_ptr<RandomState> replay = std::make_shared<RandomState>();
+  };
+
+  // The one whose capture includes the device's current stream, if any.
+  static GraphRandom* capturing_on(int device);
+  Share& share_of(c10::GeneratorImpl& generator);
+  // Advances the generators. The replay must start by calling the result.
+  std::function<void()> reserve_for_replay() const;
+
+ private:
+  std::deque<Share> shares_;
 };
 
 }  // namespace softnpu

@@ -2,6 +2,7 @@
 
 #include "backend/handles.h"
 #include "backend/memory.h"
+#include "runtime/capture.h"
 #include "runtime/event.h"
 
 namespace softnpu {
@@ -76,6 +77,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void* getStreamNativeHandle(c10::Stream stream) const override { return &from_torch(stream); }
   bool queryStream(const c10::Stream& stream) const override {
     return Runtime::get().scheduler().query(from_torch(stream));
+  }
+  bool isStreamCapturing(const c10::Stream& stream) const override {
+    return Capture::on(from_torch(stream)) != nullptr;
   }
   void synchronizeStream(const c10::Stream& stream) const override {
     Runtime::get().scheduler().synchronize(from_torch(stream));

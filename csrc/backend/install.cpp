@@ -7,6 +7,7 @@
 #include "backend/format/saved.h"
 #include "backend/format/storage.h"
 #include "backend/generator.h"
+#include "backend/graph.h"
 #include "backend/guard.h"
 #include "backend/handles.h"
 #include "backend/memory.h"
@@ -65,6 +66,7 @@ void install() {
   at::RegisterPrivateUse1HooksInterface(new Hooks);
   install_storage();
   install_saved_formats();
+  install_graphs();
   install_bridge();
 }
 

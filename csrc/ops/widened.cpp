@@ -33,6 +33,8 @@ void count_in_bins(const Operator& op, Stack& stack) {
 }
 
 const Adjust convolutions({"convolution", "convolution_backward"}, {.kernel = convolve});
+// Its out= form is built from parts that refuse any device they do not know.
+const Adjust modes({"mode"}, {});
 const Adjust histograms({"histc"}, {.kernel = count_in_bins});
 const Adjust products({"addbmm", "addbmm_", "_addmm_activation", "_native_multi_head_attention",
                        "_transformer_encoder_layer_fwd"},

@@ -7,5 +7,11 @@ namespace softnpu {
 
 void bind_runtime(pybind11::module_& module);
 void bind_backend(pybind11::module_& module);
+void bind_graphs(pybind11::module_& module);
+void bind_callbacks(pybind11::module_& module);
+
+class Stream;
+// From a torch.Stream.
+Stream& to_stream(const pybind11::handle& stream);
 
 }  // namespace softnpu

@@ -32,4 +32,6 @@ PYBIND11_MODULE(_C, module) {
   Py_AtExit(softnpu::Runtime::shut_down);
   softnpu::bind_runtime(module);
   softnpu::bind_backend(module);
+  softnpu::bind_graphs(module);
+  softnpu::bind_callbacks(module);
 }

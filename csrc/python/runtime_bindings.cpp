@@ -12,12 +12,6 @@ namespace py = pybind11;
 namespace softnpu {
 namespace {
 
-Stream& to_stream(const py::handle& stream) {
-  return Runtime::get()
-      .device(stream.attr("device_index").cast<int>())
-      .stream(stream.attr("stream_id").cast<std::int64_t>());
-}
-
 Allocator& allocator_of(int device) {
   return Runtime::get().device(device).allocator();
 }
@@ -52,6 +46,27 @@ void bind_devices(py::module_& module) {
              [](int device, std::size_t bytes) { allocator_of(device).set_limit(bytes); });
 }
 
+py::dict host_memory_stats() {
+  const MemoryStats stats = Runtime::get().pinned_allocator().stats();
+  const auto as_dict = [](const PoolCounters& counters) {
+    const Counter& all = counters.all;
+    return py::dict(py::arg("current") = all.current, py::arg("peak") = all.peak,
+                    py::arg("allocated") = all.allocated, py::arg("freed") = all.freed);
+  };
+  return py::dict(py::arg("allocations") = as_dict(stats.reserved.count),
+                  py::arg("allocated_bytes") = as_dict(stats.reserved.bytes),
+                  py::arg("active_requests") = as_dict(stats.active.count),
+                  py::arg("active_bytes") = as_dict(stats.active.bytes),
+                  py::arg("num_host_alloc") = stats.reserved.count.all.allocated,
+                  py::arg("num_host_free") = stats.reserved.count.all.freed);
+}
+
+void bind_host_memory(py::module_& module) {
+  module.def("host_memory_stats", &host_memory_stats);
+  module.def("reset_peak_host_memory_stats", [] { Runtime::get().pinned_allocator().reset_peak_stats(); });
+  module.def("reset_accumulated_host_memory_stats", [] { Runtime::get().pinned_allocator().reset_accumulated_stats(); });
+}
+
 void bind_streams(py::module_& module) {
   module.def("current_stream_id", [](int device) { return current_stream(device).id(); });
   module.def("set_stream", [](const py::handle& stream) { set_current_stream(to_stream(stream)); });
@@ -79,6 +94,12 @@ void bind_trace(py::module_& module) {
 
 }  // namespace
 
+Stream& to_stream(const py::handle& stream) {
+  return Runtime::get()
+      .device(stream.attr("device_index").cast<int>())
+      .stream(stream.attr("stream_id").cast<std::int64_t>());
+}
+
 void bind_runtime(py::module_& module) {
   py::enum_<ErrorCode>(module, "ErrorCode")
       .value("BAD_PARAMETER", ErrorCode::kBadParameter)
@@ -88,6 +109,7 @@ void bind_runtime(py::module_& module) {
   module.def("error_suffix", &error_suffix);
   bind_chip(module);
   bind_devices(module);
+  bind_host_memory(module);
   bind_streams(module);
   bind_trace(module);
 }

@@ -59,8 +59,8 @@ void* Block::address() const {
 }
 
 bool Allocator::BestFitOrder::operator()(const Block* left, const Block* right) const {
-  return std::tie(left->stream, left->pool, left->size, left->start) <
-         std::tie(right->stream, right->pool, right->size, right->start);
+  return std::tie(left->graph_pool, left->stream, left->pool, left->size, left->start) <
+         std::tie(right->graph_pool, right->stream, right->pool, right->size, right->start);
 }
 
 Block& Allocator::allocate(std::size_t bytes, const Stream* stream) {
@@ -81,17 +81,24 @@ Block& Allocator::allocate(std::size_t bytes, const Stream* stream) {
 void Allocator::free(Block& block) {
   const std::lock_guard lock(mutex_);
   stats_.allocated.remove(block.pool, block.size);
-  if (block.other_uses.empty()) return recycle(&block);
+  if (block.other_uses.empty() && block.holders.empty()) return recycle(&block);
   for (Position& use : block.other_uses) use = use.stream->end();
   block.state = Block::State::kAwaitingStreams;
-  awaiting_streams_.push_back(&block);
+  std::erase_if(block.holders, [](const auto& pool) { return pool.expired(); });
+  (block.holders.empty() ? awaiting_streams_ : held_by_graphs_).push_back(&block);
 }
 
 void Allocator::record_stream(Block& block, Stream& stream) {
+  const std::shared_ptr<const MemoryPool> pool = scheduler_.pool_of(stream);
   const std::lock_guard lock(mutex_);
+  if (block.state != Block::State::kAllocated || block.stream == &stream) return;
+  if (pool && (device() == kHost || block.graph_pool != 0)) {
+    std::erase_if(block.holders, [&](const auto& held) { return held.expired() || held.lock() == pool; });
+    block.holders.emplace_back(pool);
+    return;
+  }
   const auto same = [&](const Position& use) { return use.stream == &stream; };
-  if (block.state == Block::State::kAllocated && block.stream != &stream &&
-      std::none_of(block.other_uses.begin(), block.other_uses.end(), same)) {
+  if (std::none_of(block.other_uses.begin(), block.other_uses.end(), same)) {
     block.other_uses.push_back({&stream});
   }
 }
@@ -114,6 +121,7 @@ std::shared_ptr<const Segment> Allocator::find_segment(const void* address) {
 void Allocator::empty_cache() {
   std::unique_lock lock(mutex_);
   ++stats_.synchronizations;
+  forget_dead_pools();
   std::vector<Position> uses;
   for (const Block* block : awaiting_streams_) {
     uses.insert(uses.end(), block->other_uses.begin(), block->other_uses.end());
@@ -123,9 +131,27 @@ void Allocator::empty_cache() {
   lock.lock();
 
   recycle_finished();
+  unmap_unused(/*of_dead_pools_only=*/false);
+}
+
+void Allocator::forget_dead_pools() {
+  if (const auto dead = MemoryPool::destroyed(); std::exchange(dead_pools_seen_, dead) == dead) return;
+  std::erase_if(held_by_graphs_, [&](Block* block) {
+    std::erase_if(block->holders, [](const auto& pool) { return pool.expired(); });
+    if (block->holders.empty()) awaiting_streams_.push_back(block);
+    return block->holders.empty();
+  });
+  if (std::erase_if(graph_pools_, [](const auto& entry) { return entry.second.expired(); }) > 0) {
+    recycle_finished();
+    unmap_unused(/*of_dead_pools_only=*/true);
+  }
+}
+
+void Allocator::unmap_unused(bool of_dead_pools_only) {
   std::erase_if(segments_, [&](const auto& entry) {
     Block& block = *entry.second;
-    if (block.state != Block::State::kFree || is_split(block)) return false;
+    const bool kept = block.graph_pool == 0 ? of_dead_pools_only : graph_pools_.contains(block.graph_pool);
+    if (kept || block.state != Block::State::kFree || is_split(block)) return false;
     remove_from_cache(block);
     stats_.reserved.remove(block.pool, block.size);
     return true;
@@ -161,10 +187,14 @@ void Allocator::reset_accumulated_stats() {
 Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
   const std::size_t size = rounded(bytes);
   const Pool pool = size <= kLargestSmallBlock ? Pool::kSmall : Pool::kLarge;
+  const auto graph_pool = stream != nullptr ? scheduler_.pool_of(*stream) : nullptr;
+  Block wanted{.size = size, .stream = stream, .pool = pool, .graph_pool = graph_pool ? graph_pool->id() : 0};
   const std::lock_guard lock(mutex_);
+  if (graph_pool) graph_pools_.try_emplace(graph_pool->id(), graph_pool);
+  forget_dead_pools();
   recycle_finished();
-  Block* block = take_cached(pool, size, stream);
-  if (block == nullptr) block = map_segment(pool, segment_size_for(size), stream);
+  Block* block = take_cached(wanted);
+  if (block == nullptr) block = map_segment(wanted);
   if (block == nullptr) return nullptr;
 
   split(*block, size);
@@ -176,16 +206,17 @@ Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
   return block;
 }
 
-Block* Allocator::take_cached(Pool pool, std::size_t size, const Stream* stream) {
-  Block wanted{.size = size, .stream = stream, .pool = pool};
+Block* Allocator::take_cached(Block& wanted) {
+  const auto kind = [](const Block& block) { return std::tie(block.graph_pool, block.stream, block.pool); };
   const auto best = cache_.lower_bound(&wanted);
-  if (best == cache_.end() || (*best)->stream != stream || (*best)->pool != pool) return nullptr;
+  if (best == cache_.end() || kind(**best) != kind(wanted)) return nullptr;
   Block* block = *best;
   remove_from_cache(*block);
   return block;
 }
 
-Block* Allocator::map_segment(Pool pool, std::size_t size, const Stream* stream) {
+Block* Allocator::map_segment(const Block& wanted) {
+  const std::size_t size = segment_size_for(wanted.size);
   if (reserved() + size > limit_) return nullptr;
   std::shared_ptr<const Segment> segment;
   try {
@@ -193,14 +224,13 @@ Block* Allocator::map_segment(Pool pool, std::size_t size, const Stream* stream)
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
-  stats_.reserved.add(pool, size);
+  stats_.reserved.add(wanted.pool, size);
   auto& first = segments_[segment->base()];
   first = std::make_unique<Block>(Block{.owner = this,
                                         .segment = segment,
                                         .start = segment->base(),
                                         .size = size,
-                                        .stream = stream,
-                                        .pool = pool});
+                                        .stream = wanted.stream, .pool = wanted.pool, .graph_pool = wanted.graph_pool});
   return first.get();
 }
 
@@ -215,6 +245,7 @@ void Allocator::split(Block& block, std::size_t size) {
                                              .size = rest,
                                              .stream = block.stream,
                                              .pool = block.pool,
+.graph_pool = block.graph_pool,
                                              .previous = &block,
                                              .next = std::move(block.next)});
   if (block.next->next) block.next->next->previous = block.next.get();

@@ -4,6 +4,9 @@
 // A freed block is at once reusable by the stream that allocated it, even if tasks that use it are
 // still queued: they run before the new owner's. Use on any other stream must be declared with
 // record_stream, or the memory really is reused under it, as on the chip.
+//
+// A stream that is being captured allocates in its graph's pool. What it records on a pinned or a
+// pooled block keeps that block for as long as the pool lives, since any replay may use it.
 #pragma once
 
 #include <cstddef>
@@ -33,8 +36,10 @@ struct Block {
   std::size_t requested = 0;
   const Stream* stream = nullptr;
   Pool pool = Pool::kSmall;
+  std::uint64_t graph_pool = 0;
   State state = State::kFree;
   std::vector<Position> other_uses;
+  std::vector<std::weak_ptr<const MemoryPool>> holders;
   Block* previous = nullptr;
   std::unique_ptr<Block> next;
 
@@ -82,8 +87,10 @@ class Allocator {
   };
 
   Block* try_allocate(std::size_t bytes, const Stream* stream);
-  Block* take_cached(Pool pool, std::size_t size, const Stream* stream);
-  Block* map_segment(Pool pool, std::size_t size, const Stream* stream);
+  Block* take_cached(Block& wanted);
+  Block* map_segment(const Block& wanted);
+  void unmap_unused(bool of_dead_pools_only);
+  void forget_dead_pools();
   void split(Block& block, std::size_t size);
   void recycle(Block* block);
   void recycle_finished();
@@ -101,6 +108,9 @@ class Allocator {
   std::map<const std::byte*, std::unique_ptr<Block>> segments_;  // The first block of each.
   std::set<Block*, BestFitOrder> cache_;
   std::vector<Block*> awaiting_streams_;
+  std::vector<Block*> held_by_graphs_;
+  std::map<std::uint64_t, std::weak_ptr<const MemoryPool>> graph_pools_;
+  std::uint64_t dead_pools_seen_ = 0;
   MemoryStats stats_;
 };
 

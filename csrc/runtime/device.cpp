@@ -1,15 +1,21 @@
 #include "runtime/device.h"
 
+#include <utility>
+
 namespace softnpu {
 namespace {
 
 // Upstream's numbering: 0 is the default stream, then 32 ordinary and 32 high-priority ones.
 constexpr int kFirstPooledStream = 96;
+constexpr int kFirstAcquiredStream = 1000;
+// Source: vllm-project/vllm-ascend, issues 8393 and 9691.
+constexpr std::size_t kMostStreams = 2048;
 
 }  // namespace
 
 Device::Device(int index, const Settings& settings, Scheduler& scheduler)
     : scheduler_(scheduler),
+ limited_(settings.limits == Limits::kEnforce),
       allocator_(scheduler, {.device = index,
                              .capacity = settings.device_memory,
                              .padding = settings.chip.allocation_padding()}) {
@@ -26,17 +32,49 @@ Stream& Device::stream_from_pool(bool high_priority) {
 }
 
 Stream& Device::stream(std::int64_t id) {
-  const auto found = streams_.find(id);
-  if (found == streams_.end()) {
-    throw Error(ErrorCode::kBadValue, "npu:", allocator_.device(), " has no stream with id ", id,
-                ".");
+  if (const auto found = streams_.find(id); found != streams_.end()) return found->second;
+  const std::lock_guard lock(mutex_);
+  if (id < kFirstAcquiredStream || id - kFirstAcquiredStream >= std::ssize(acquired_)) {
+    throw Error(ErrorCode::kBadValue, "npu:", allocator_.device(), " has no stream with id ", id, ".");
   }
-  return found->second;
+  return acquired_[id - kFirstAcquiredStream];
+}
+
+Stream& Device::acquire_stream() {
+  const std::lock_guard lock(mutex_);
+  if (limited_ && streams_.size() + acquired_.size() - released_.size() >= kMostStreams) {
+    throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 207008, the device has no stream left. It has ",
+                kMostStreams, ", and each live graph holds one for each stream that it captured.");
+  }
+  for (Stream*& stream : released_) {
+    if (!stream->reached(stream->end().tasks)) continue;
+    Stream* idle = std::exchange(stream, released_.back());
+    released_.pop_back();
+    return *idle;
+  }
+  return acquired_.emplace_back(allocator_.device(), kFirstAcquiredStream + std::ssize(acquired_));
+}
+
+void Device::release_stream(Stream& stream) {
+  const std::lock_guard lock(mutex_);
+  released_.push_back(&stream);
+}
+
+std::vector<Stream*> Device::all_streams() {
+  std::vector<Stream*> all;
+  for (auto& [id, stream] : streams_) all.push_back(&stream);
+  const std::lock_guard lock(mutex_);
+  for (Stream& stream : acquired_) all.push_back(&stream);
+  return all;
 }
 
 void Device::synchronize() {
-  for (auto& [id, stream] : streams_) scheduler_.wait_until_reached(stream.end());
-  for (auto& [id, stream] : streams_) scheduler_.synchronize(stream);
+  const std::vector<Stream*> streams = all_streams();
+  for (Stream* stream : streams) {
+    if (stream->recorder != nullptr) scheduler_.synchronize(*stream, "A device synchronize");
+  }
+  for (Stream* stream : streams) scheduler_.wait_until_reached(stream->end());
+  for (Stream* stream : streams) scheduler_.synchronize(*stream);
 }
 
 }  // namespace softnpu

@@ -26,12 +26,23 @@ class Device {
   Stream& stream_from_pool(bool high_priority);
   Stream& stream(std::int64_t id);
 
+  // A stream outside the pools, for a graph's lane or a C client. Throws once the chip has no more.
+  Stream& acquire_stream();
+  // It is handed out again once its queued tasks have run.
+  void release_stream(Stream& stream);
+
   // Waits for all streams, then throws a fault if one of them holds any.
   void synchronize();
 
  private:
+  std::vector<Stream*> all_streams();
+
   Scheduler& scheduler_;
+  const bool limited_;
   std::map<std::int64_t, Stream> streams_;  // Fixed at construction.
+  std::mutex mutex_;                        // For the next two.
+  std::deque<Stream> acquired_;
+  std::vector<Stream*> released_;
   std::array<std::atomic<unsigned>, 2> handed_out_{};
   Allocator allocator_;
 };

@@ -73,7 +73,7 @@ bool Runtime::in_bad_fork() {
 }
 
 void Runtime::shut_down() {
-  if (started()) instance.load()->scheduler_.shut_down();
+  if (started()) instance.load()->scheduler_.shut_down(/*exiting=*/true);
 }
 
 Device& Runtime::device(int index) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <span>
 #include <utility>
 
 #include "runtime/trace.h"
@@ -31,6 +32,21 @@ void report(const std::shared_ptr<Fault>& fault) {
   throw Error(ErrorCode::kDeviceFault, fault->message);
 }
 
+// Source of the code: vllm-project/vllm-ascend, issue 16736.
+void forbid_capture(const Stream& stream, std::string_view purpose) {
+  if (stream.recorder == nullptr) return;
+  throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 107027, the stream is captured. ",
+              purpose, " has to wait for ", stream.label(),
+              ", but nothing runs during a graph capture or update. Keep values and shapes on the "
+              "device, or move this out of the capture.");
+}
+
+void forbid_capture(const Signal& signal) {
+  if (signal.capture == nullptr) return;
+  throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 107027, the stream is captured. "
+              "The host cannot wait for an event that was recorded in a capture.");
+}
+
 }  // namespace
 
 Scheduler::Turn::Turn(Scheduler& scheduler, Stream* stream)
@@ -53,19 +69,35 @@ void Scheduler::launch(Stream& stream, Task task) {
   const bool blocking = options_.launch_blocking && !task.awaits;
   {
     Lock lock(mutex_);
+    Recorder* recorder = stream.recorder;
+    if (recorder == nullptr && task.awaits) recorder = task.awaits->capture;
+    if (recorder != nullptr) return recorder->record(stream, task);
     if (can_run_inline(stream, task)) {
       take_turn(stream);
       run(lock, stream, task);
       end_turn(stream);
     } else {
-      enqueue(lock, stream, std::move(task));
+      enqueue(stream, std::move(task));
+      wake_workers();
+      wait_for_room(lock, stream);
     }
   }
   if (blocking) synchronize(stream);
 }
 
+void Scheduler::launch_together(std::vector<std::pair<Stream*, Task>> tasks) {
+  Stream& first = *tasks.at(0).first;
+  {
+    Lock lock(mutex_);
+    for (auto& [stream, task] : tasks) enqueue(*stream, std::move(task));
+    wake_workers();
+    wait_for_room(lock, first);
+  }
+  if (options_.launch_blocking) synchronize(first);
+}
+
 void Scheduler::launch_and_wait(Stream& stream, const Task& task) {
-  const Turn turn = wait_for_turn(stream);
+  const Turn turn = wait_for_turn(stream, task.name);
   Trace::note({task.name, stream.device(), stream.id()});
   task.body();
 }
@@ -75,8 +107,8 @@ Scheduler::Turn Scheduler::try_turn(Stream& stream) {
   return {*this, is_idle(stream) ? &stream : nullptr};
 }
 
-Scheduler::Turn Scheduler::wait_for_turn(Stream& stream) {
-  synchronize(stream);
+Scheduler::Turn Scheduler::wait_for_turn(Stream& stream, std::string_view purpose) {
+  synchronize(stream, purpose);
   // What is queued now came from other threads after this call began, so it may be overtaken.
   Lock lock(mutex_);
   ++stream.claimants_;
@@ -84,14 +116,15 @@ Scheduler::Turn Scheduler::wait_for_turn(Stream& stream) {
     block_until(lock, [&] { return !stream.busy_; });
   } catch (...) {
     --stream.claimants_;
-    work_arrived_.notify_one();
+    wake_workers();
     throw;
   }
   --stream.claimants_;
   return {*this, &stream};
 }
 
-void Scheduler::synchronize(Stream& stream) {
+void Scheduler::synchronize(Stream& stream, std::string_view purpose) {
+  forbid_capture(stream, purpose);
   wait_until_reached(stream.end());
   const Lock lock(mutex_);
   report(std::exchange(stream.fault_, nullptr));
@@ -99,6 +132,7 @@ void Scheduler::synchronize(Stream& stream) {
 
 void Scheduler::synchronize(Signal& signal) {
   Lock lock(mutex_);
+  forbid_capture(signal);
   demand(signal.last_queued_raise);
   block_until(lock, [&] { return signal.raised; });
   report(signal.fault);
@@ -112,6 +146,7 @@ void Scheduler::wait_until_reached(Position position) {
 }
 
 bool Scheduler::query(Stream& stream) {
+  forbid_capture(stream, "A query");
   const Lock lock(mutex_);
   demand(stream.end());
   return stream.reached(stream.queued_);
@@ -119,18 +154,29 @@ bool Scheduler::query(Stream& stream) {
 
 bool Scheduler::query(Signal& signal) {
   const Lock lock(mutex_);
+  forbid_capture(signal);
   demand(signal.last_queued_raise);
   return signal.raised;
 }
 
-void Scheduler::shut_down() {
+std::shared_ptr<const MemoryPool> Scheduler::pool_of(const Stream& stream) {
+  if (stream.recorder == nullptr) return nullptr;
+  const Lock lock(mutex_);
+  const Recorder* recorder = stream.recorder;
+  return recorder != nullptr ? recorder->pool() : nullptr;
+}
+
+void Scheduler::shut_down(bool exiting) {
   Lock lock(mutex_);
   stopping_ = true;
-  work_arrived_.notify_one();
-  std::thread executor = std::move(executor_);
-  lock.unlock();
-  if (executor.joinable()) executor.join();
-  lock.lock();
+  for (auto& [worker, running] : workers_) {
+    running.work_arrived.notify_one();
+    std::thread thread = std::move(running.thread);
+    if (!thread.joinable()) continue;
+    lock.unlock();
+    exiting && worker != kExecutor ? thread.detach() : thread.join();
+    lock.lock();
+  }
   for (const auto& fault : std::exchange(faults_, {})) {
     if (!fault->reported) std::cerr << "softnpu: never synchronised: " << fault->message << '\n';
   }
@@ -138,25 +184,33 @@ void Scheduler::shut_down() {
 
 bool Scheduler::is_idle(const Stream& stream) const {
   return options_.schedule == Schedule::kEager && stream.queue_.empty() && !stream.busy_ &&
-         stream.claimants_ == 0;
+         stream.claimants_ == 0 && stream.recorder == nullptr;
 }
 
 bool Scheduler::can_run_inline(const Stream& stream, const Task& task) const {
-  return is_idle(stream) && (!task.awaits || task.awaits->raised);
+  return task.worker == kExecutor && is_idle(stream) && (!task.awaits || task.awaits->raised);
 }
 
-void Scheduler::enqueue(Lock& lock, Stream& stream, Task task) {
+void Scheduler::enqueue(Stream& stream, Task task) {
   if (stream.queue_.empty()) backlog_.push_back(&stream);
   const Position position{&stream, ++stream.queued_};
   if (task.raises) task.raises->last_queued_raise = position;
-  stream.queue_.push_back(std::move(task));
-  if (!executor_.joinable() && !stopping_) {
-    executor_ = std::thread(&Scheduler::execute_queued_tasks, this);
+  if (!stopping_ && !workers_.contains(task.worker)) {
+    workers_[task.worker].thread = std::thread(&Scheduler::work, this, task.worker);
   }
-  work_arrived_.notify_one();
+  stream.queue_.push_back(std::move(task));
+}
 
+void Scheduler::wake_workers() {
+  for (const Stream* stream : backlog_) {
+    const auto found = workers_.find(stream->queue_.front().worker);
+    if (!stream->busy_ && found != workers_.end()) found->second.work_arrived.notify_one();
+  }
+}
+
+void Scheduler::wait_for_room(Lock& lock, Stream& stream) {
   if (stream.queue_.size() < kQueueDepth) return;
-  demand(position);
+  demand(stream.end());
   // A held stream may grow without bound: the caller may be the one who will release it.
   block_until(lock, [&] { return stream.queue_.size() < kQueueDepth || is_held(stream); });
 }
@@ -170,7 +224,7 @@ void Scheduler::end_turn(Stream& stream) {
   stream.busy_ = false;
   --turns_held_;
   ++turns_ended_;
-  if (!backlog_.empty()) work_arrived_.notify_one();
+  wake_workers();
   progress_made_.notify_all();
 }
 
@@ -179,25 +233,36 @@ void Scheduler::run(Lock& lock, Stream& stream, Task& task) {
     if (task.awaits->lowered_by_wait) task.awaits->raised = false;
     keep_fault(stream, task.awaits->fault);
   }
-  if (task.body) {
-    std::shared_ptr<Fault> fault;
+  if (task.body || task.group) {
     lock.unlock();
-    try {
-      task.body();
-    } catch (const std::exception& error) {
-      fault = make_fault(stream, task, error.what());
-    }
+    const std::shared_ptr<Fault> fault = run_bodies(stream, task);
     // Freeing a task's arguments can be slow, so that too happens outside the lock.
     task.body = nullptr;
+    task.group = nullptr;
     task.accesses.clear();
     lock.lock();
     keep_fault(stream, fault);
   }
   if (task.raises) {
-    task.raises->raised = true;
+    task.raises->merged = std::exchange(task.raises->raised, true);
     task.raises->raised_at = Clock::now();
     task.raises->fault = stream.fault_;
   }
+}
+
+// Gives the first fault. The tasks of a group go on after one, as a stream's do.
+std::shared_ptr<Fault> Scheduler::run_bodies(const Stream& stream, const Task& task) const {
+  const TaskGroup::Tasks grouped = task.group ? task.group->tasks() : nullptr;
+  std::shared_ptr<Fault> fault;
+  for (const Task& step : grouped ? std::span(*grouped) : std::span(&task, 1)) {
+    if (grouped && stopping_) break;
+    try {
+      step.body();
+    } catch (const std::exception& error) {
+      if (!fault) fault = make_fault(stream, step, error.what());
+    }
+  }
+  return fault;
 }
 
 // A stream keeps its first fault: later ones are usually its consequences.
@@ -208,12 +273,14 @@ void Scheduler::keep_fault(Stream& stream, const std::shared_ptr<Fault>& fault) 
   faults_.push_back(fault);
 }
 
-void Scheduler::execute_queued_tasks() {
+void Scheduler::work(Worker worker) {
+  turns_held_here = 1;  // It can only wait from within a task.
   Lock lock(mutex_);
+  std::condition_variable& work_arrived = workers_.at(worker).work_arrived;
   while (!stopping_) {
-    Stream* stream = next_runnable();
+    Stream* stream = next_runnable(worker);
     if (stream == nullptr) {
-      work_arrived_.wait(lock);
+      work_arrived.wait(lock);
       continue;
     }
     Task task = std::move(stream->queue_.front());
@@ -228,13 +295,17 @@ void Scheduler::execute_queued_tasks() {
 }
 
 // The scheduling policy: streams take turns, a task at a time.
-Stream* Scheduler::next_runnable() {
+Stream* Scheduler::next_runnable(Worker worker) {
   for (bool demand_grew = true; std::exchange(demand_grew, false);) {
     for (Stream* stream : backlog_) {
       if (stream->busy_ || stream->claimants_ > 0) continue;
       if (options_.schedule == Schedule::kLazy && stream->reached(stream->demanded_)) continue;
-      if (!is_held(*stream)) return stream;
-      demand_grew |= demand(stream->queue_.front().awaits->last_queued_raise);
+      const Task& next = stream->queue_.front();
+      if (is_held(*stream)) {
+        demand_grew |= demand(next.awaits->last_queued_raise);
+      } else if (next.worker == worker) {
+        return stream;
+      }
     }
   }
   return nullptr;
@@ -249,7 +320,7 @@ bool Scheduler::is_held(const Stream& stream) {
 bool Scheduler::demand(Position position) {
   if (position.stream == nullptr || position.tasks <= position.stream->demanded_) return false;
   position.stream->demanded_ = position.tasks;
-  work_arrived_.notify_one();
+  if (options_.schedule == Schedule::kLazy) wake_workers();
   return true;
 }
 
@@ -289,6 +360,7 @@ std::string Scheduler::describe_stall() const {
     text += concat("\n  ", stream->label(), " waits for ", signal.label, ", which ",
                    pending ? "is queued to be recorded on " + raise.stream->label()
                            : "nothing has been asked to record");
+    if (signal.merged) text += "; it is one bit, and two records before its last wait merged into one";
   }
   return text;
 }

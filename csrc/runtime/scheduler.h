@@ -1,7 +1,7 @@
 // Runs the tasks of every stream, in each stream's order.
 //
 // A stream's tasks run one at a time, by whichever thread holds its turn: the launching thread if
-// the stream is idle, otherwise the one executor thread. A thread per stream would give each its
+// the stream is idle, otherwise the task's worker. Nearly all name the one executor thread. A thread per stream would give each its
 // own OpenMP team and oversubscribe the cores. One lock guards all streams and signals; it is
 // never held while a task runs. Every method may be called from any thread.
 #pragma once
@@ -9,12 +9,14 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "runtime/recorder.h"
 #include "runtime/settings.h"
 #include "runtime/stream.h"
 #include "runtime/task.h"
@@ -53,13 +55,18 @@ class Scheduler {
   // Synchronises, then runs the task on this thread. Its body may borrow the caller's memory.
   void launch_and_wait(Stream& stream, const Task& task);
 
+  // Queues tasks on several streams at once. None runs on this thread, which must stay free to
+  // raise the signals that they wait for.
+  void launch_together(std::vector<std::pair<Stream*, Task>> tasks);
+
   // The stream's turn if it is idle; an empty Turn otherwise.
   Turn try_turn(Stream& stream);
   // Synchronises, then takes the turn.
-  Turn wait_for_turn(Stream& stream);
+  Turn wait_for_turn(Stream& stream, std::string_view purpose);
 
-  // These throw a fault that has not been reported yet, or an Error if the wait stalls.
-  void synchronize(Stream& stream);
+  // These throw a fault that has not been reported yet, or an Error if the wait stalls or the
+  // stream is being captured.
+  void synchronize(Stream& stream, std::string_view purpose = "A synchronize");
   void synchronize(Signal& signal);
   // Waits without reporting faults.
   void wait_until_reached(Position position);
@@ -67,22 +74,39 @@ class Scheduler {
   bool query(Stream& stream);
   bool query(Signal& signal);
 
-  // Lets the running task finish, drops the queued ones and prints faults that nobody collected.
-  void shut_down();
+  // Lets the running tasks finish, drops the queued ones and prints faults that nobody collected.
+  // At exit, a task that blocks may never finish, so only the executor is waited for.
+  void shut_down(bool exiting = false);
+
+  using Lock = std::unique_lock<std::mutex>;
+  // For changing recorders and the signals that they hold.
+  Lock lock() { return Lock(mutex_); }
+  // Null unless the stream is being recorded.
+  std::shared_ptr<const MemoryPool> pool_of(const Stream& stream);
+
+  // A thread for tasks that block.
+  Worker add_worker() { return ++last_worker_; }
+  bool launches_block() const { return options_.launch_blocking; }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  struct Thread {
+    std::thread thread;
+    std::condition_variable work_arrived;
+  };
 
   bool can_run_inline(const Stream& stream, const Task& task) const;
   bool is_idle(const Stream& stream) const;
-  void enqueue(Lock& lock, Stream& stream, Task task);
+  void enqueue(Stream& stream, Task task);
+  void wait_for_room(Lock& lock, Stream& stream);
+  void wake_workers();
   void take_turn(Stream& stream);
   void end_turn(Stream& stream);
   void run(Lock& lock, Stream& stream, Task& task);
+  std::shared_ptr<Fault> run_bodies(const Stream& stream, const Task& task) const;
   void keep_fault(Stream& stream, const std::shared_ptr<Fault>& fault);
 
-  void execute_queued_tasks();
-  Stream* next_runnable();
+  void work(Worker worker);
+  Stream* next_runnable(Worker worker);
   static bool is_held(const Stream& stream);
   bool demand(Position position);
 
@@ -91,14 +115,14 @@ class Scheduler {
 
   const SchedulerOptions options_;
   std::mutex mutex_;
-  std::condition_variable work_arrived_;
   std::condition_variable progress_made_;
   std::vector<Stream*> backlog_;  // Streams with queued tasks, the longest unserved first.
   std::vector<std::shared_ptr<Fault>> faults_;
   int turns_held_ = 0;
   std::uint64_t turns_ended_ = 0;
-  bool stopping_ = false;
-  std::thread executor_;  // Started by the first task that has to queue.
+  std::atomic<bool> stopping_ = false;
+  std::atomic<Worker> last_worker_ = kCallbackThread;
+  std::map<Worker, Thread> workers_;  // Each is started by the first task that queues for it.
 };
 
 }  // namespace softnpu

@@ -25,6 +25,9 @@ class Stream {
   Position end() { return {this, queued_}; }
   bool reached(std::uint64_t tasks) const { return finished_ >= tasks; }
 
+  // Null unless its tasks are being recorded. Change or follow it under the scheduler's lock.
+  std::atomic<Recorder*> recorder = nullptr;
+
  private:
   friend class Scheduler;
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +15,9 @@
 
 namespace softnpu {
 
+class Recorder;
 class Stream;
+class TaskGroup;
 
 // Memory that a task reads or writes: `bytes` from `start`, repeated along each of `repeats`.
 struct Access {
@@ -52,16 +55,45 @@ struct Signal {
   std::chrono::steady_clock::time_point raised_at;
   std::shared_ptr<Fault> fault;
   Position last_queued_raise;
+  bool merged = false;  // Its last raise found it already up.
+  Recorder* capture = nullptr;  // The capture in progress that recorded it.
 };
+
+// A task that blocks must not hold up computation, so it names another thread to run on.
+using Worker = int;
+inline constexpr Worker kExecutor = 0;
+inline constexpr Worker kCallbackThread = 1;
 
 struct Task {
   std::string_view name;  // Must outlive the process's tasks: a literal or an interned name.
   // Owns copies of its host arguments and no device memory. May be empty. It can run, and be
-  // destroyed, on the executor's thread, so it must never need Python's lock.
+  // destroyed, on its worker's thread, and the executor's must never need Python's lock.
   std::function<void()> body;
   std::vector<Access> accesses;
   std::shared_ptr<Signal> awaits;  // The task, and its stream, stand still until this is raised.
   std::shared_ptr<Signal> raises;
+  Worker worker = kExecutor;
+  std::shared_ptr<const TaskGroup> group;  // In a graph's replay, it runs in place of a body.
+};
+
+// Consecutive tasks of a graph, with no event among them. An update replaces them, while a replay
+// that has already reached them keeps the old ones.
+class TaskGroup {
+ public:
+  using Tasks = std::shared_ptr<const std::vector<Task>>;
+
+  Tasks tasks() const {
+    const std::lock_guard lock(mutex_);
+    return tasks_;
+  }
+  void replace(Tasks tasks) {
+    const std::lock_guard lock(mutex_);
+    tasks_.swap(tasks);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Tasks tasks_;
 };
 
 }  // namespace softnpu

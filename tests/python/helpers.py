@@ -78,3 +78,10 @@ def softnpu_command(*arguments):
     return subprocess.run(
         command, env=clean_environment(), capture_output=True, text=True, timeout=300
     )
+
+
+def captured(function, *args, **options):
+    """A graph of the call, and what the call returned."""
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph, **options):
+        return graph, function(*args)

@@ -34,6 +34,8 @@ def samples(op, dtype, limit, requires_grad=False):
     torch.manual_seed(0)
     found = op.sample_inputs("cpu", dtype, requires_grad=requires_grad)
     found = [sample for sample in found if not sample.kwargs.get("dropout_p")]
+    if op.name == "nn.functional.multi_head_attention_forward":
+        found = [sample for sample in found if not sample.args[9]]  # Its dropout_p.
     step = max(1, len(found) // limit)
     return [((s.input, *s.args), s.kwargs) for s in itertools.islice(found, 0, None, step)]
 

@@ -131,7 +131,7 @@ def test_without_the_flag_only_the_prebuilt_cast_gives_a_private_format():
     torch.npu.config.allow_internal_format = False
     assert get_npu_format(npu_format_cast(torch.ones(3, 3).npu(), 29)) is Format.FRACTAL_NZ
     with pytest.warns(UserWarning, match="allow_internal_format=False"):
-        assert get_npu_format(npu_format_cast(torch.ones(1, 2, 3, 3).npu(), 3)) is Format.NCHW
+        assert get_npu_format(npu_format_cast(torch.ones(2, 3, 3).npu(), 3)) is Format.ND
 
 
 def test_gradients_pass_through_a_cast():

@@ -1,15 +1,20 @@
 """Every operator in PyTorch's OpInfo list, against the CPU."""
 
+import functools
+
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import opinfo
-from helpers import compatible_impl
+from helpers import captured, compatible_impl
 
 # docs/differences.md gives the reasons.
 SPARSE = {"to_sparse", "sparse.sampled_addmm", "sparse.mm.reduce"}
 CAST_TO_FLOAT64 = {"double", "float_power", "to"}
 KNOWN_DIFFERENCES = SPARSE | CAST_TO_FLOAT64
+# In 16 bits the CPU rounds these at each step, so its float32 is the reference.
+COARSE_ON_CPU = {"addbmm", "histc", "nn.functional.conv_transpose2d", "nn.functional.conv_transpose3d"}
 
 
 def cases(dtype, keep=lambda op: True):
@@ -30,6 +35,9 @@ def _pytorch_meanings():
 def check_forward(op, dtype, limit):
     for sample in opinfo.samples(op, dtype, limit):
         expected, _ = opinfo.call(op, "cpu", sample)
+        if op.name in COARSE_ON_CPU and dtype in (torch.float16, torch.bfloat16):
+            wide = tree_map_only(torch.Tensor, torch.Tensor.float, sample)
+            expected = opinfo.call(op, "cpu", wide)[0].to(dtype)
         # The second call finds the plan that the first one left.
         for _ in range(2):
             opinfo.assert_same(opinfo.call(op, "npu", sample)[0], expected)
@@ -61,7 +69,7 @@ def test_every_dtype(op, dtype):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32, lambda op: op.supports_out))
+@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32, lambda op: op.supports_out and op.name != "float_power"))
 def test_out(op, dtype):
     for args, kwargs in opinfo.samples(op, dtype, limit=8):
         expected, _ = opinfo.call(op, "cpu", (args, kwargs))
@@ -96,3 +104,24 @@ def test_backward(op, dtype):
 
     for sample in opinfo.samples(op, dtype, limit=8, requires_grad=op.supports_autograd):
         opinfo.assert_same(gradients("npu", sample), gradients("cpu", sample))
+
+
+def replayed(op, *args, **kwargs):
+    graph, results = captured(lambda: op(*args, **kwargs))
+    graph.replay()
+    return results
+
+
+@pytest.mark.parametrize("limit", [1, pytest.param(12, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32))
+def test_under_capture(op, dtype, limit):
+    """Refusing is allowed where an operator has to synchronise; a wrong result never is."""
+    for sample in opinfo.samples(op, dtype, limit):
+        expected, _ = opinfo.call(op, "cpu", sample)
+        try:
+            actual, _ = opinfo.call(op, "npu", sample, functools.partial(replayed, op))
+        except RuntimeError as error:
+            if "107027" not in str(error):
+                raise
+            pytest.skip("refused under capture")
+        opinfo.assert_same(actual, expected)

@@ -109,7 +109,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=600, help="the limit for each file")
     parser.add_argument("--jobs", type=int, default=1, help="files at a time, on one device each")
     parser.add_argument("--json", type=Path, help="where to write every outcome, with its cause")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
 
     upstream = arguments.upstream.resolve()
     rows = [

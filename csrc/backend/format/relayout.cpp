@@ -7,6 +7,7 @@
 #include "backend/limits.h"
 #include "backend/memory.h"
 #include "backend/tensors.h"
+#include "runtime/capture.h"
 
 namespace softnpu {
 namespace {
@@ -108,6 +109,10 @@ void require_aclop(std::string_view operation, const at::Tensor& tensor) {
     refuse(ErrorCode::kNotSupported, operation, " with a ", name_of(format_of(tensor)),
            " tensor is not supported on ", chip.name,
            ": its operators do not support internal format.");
+  }
+  if (Capture::on(current_stream(tensor.device().index())) != nullptr) {
+    refuse(ErrorCode::kNotSupported, "Cannot run aclop operators during NPU graph capture. ", operation,
+           " with a ", name_of(format_of(tensor)), " tensor is one: cast it to ND first.");
   }
 }
 

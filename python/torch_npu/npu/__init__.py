@@ -28,12 +28,16 @@ from torch_npu.npu.devices import (
     synchronize,
     use_compatible_impl,
 )
+from torch_npu.npu._graph_dispatch import NpuGraphOpHandler, register_npu_graph_handler
+from torch_npu.npu.callbacks import _launch_host_func, _subscribe_report, _unsubscribe_report
+from torch_npu.npu.graphs import NPUGraph, graph, graph_pool_handle, is_current_stream_capturing, make_graphed_callables
+from torch_npu.npu.task_groups import graph_task_group_begin, graph_task_group_end, graph_task_update_begin, graph_task_update_end
 from torch_npu.npu.legacy_types import LEGACY_TYPES as _LEGACY_TYPES
 from torch_npu.npu.memory import (
     empty_cache,
     get_allocator_backend,
     get_per_process_memory_fraction,
-    host_empty_cache,
+    host_empty_cache, host_memory_stats, host_memory_stats_as_nested_dict, reset_peak_host_memory_stats, reset_accumulated_host_memory_stats,
     max_memory_allocated,
     max_memory_cached,
     max_memory_reserved,

@@ -21,6 +21,29 @@ def host_empty_cache() -> None:
         torch.accelerator.empty_host_cache()
 
 
+def host_memory_stats_as_nested_dict() -> dict[str, Any]:
+    return _C.host_memory_stats() if is_initialized() else {}
+
+
+def host_memory_stats() -> OrderedDict[str, Any]:
+    """The pinned allocator's counters, with keys such as "allocated_bytes.peak"."""
+    flat: dict[str, Any] = {}
+    for name, value in host_memory_stats_as_nested_dict().items():
+        nested = isinstance(value, dict)
+        flat |= {f"{name}.{key}": value[key] for key in value} if nested else {name: value}
+    return OrderedDict(sorted(flat.items()))
+
+
+def reset_peak_host_memory_stats() -> None:
+    init()
+    _C.reset_peak_host_memory_stats()
+
+
+def reset_accumulated_host_memory_stats() -> None:
+    init()
+    _C.reset_accumulated_host_memory_stats()
+
+
 def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, Any]:
     return torch._C._accelerator_getDeviceStats(device_index(device)) if is_initialized() else {}
 

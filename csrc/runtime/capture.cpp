@@ -1,0 +1,152 @@
+// Sources of the codes: vllm-project/vllm-ascend, issues 6002 and 13792.
+
+#include "runtime/capture.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace softnpu {
+namespace {
+
+struct OpenCaptures {
+  std::mutex mutex;
+  std::vector<const Capture*> all;
+};
+
+OpenCaptures& open_captures() {
+  static auto* open = new OpenCaptures;  // Never destroyed: threads may copy during exit.
+  return *open;
+}
+
+}  // namespace
+
+Capture::Capture(Device& device, Scheduler& scheduler, Stream& origin,
+                 std::shared_ptr<const MemoryPool> pool, CaptureMode mode)
+    : scheduler_(scheduler), pool_(std::move(pool)), graph_(std::make_unique<Graph>(device, scheduler, pool_)), mode_(mode) {
+  {
+    const Scheduler::Lock lock = scheduler_.lock();
+    if (origin.recorder != nullptr) {
+      throw Error(ErrorCode::kNotSupported, "Cannot begin a capture during NPU graph capture: ", origin.label(),
+                  " is already being captured or updated, and captures cannot be nested.");
+    }
+    lane_of(origin);
+  }
+  const std::lock_guard lock(open_captures().mutex);
+  open_captures().all.push_back(this);
+}
+
+Capture::~Capture() {
+  detach();
+}
+
+void Capture::detach() {
+  {
+    const std::lock_guard lock(open_captures().mutex);
+    std::erase(open_captures().all, this);
+  }
+  const Scheduler::Lock lock = scheduler_.lock();
+  for (const Lane& lane : lanes_) {
+    if (lane.stream->recorder == this) lane.stream->recorder = nullptr;
+  }
+  // Replays use signals of their own, so outside the graph these events count as complete.
+  for (const auto& [signal, clock] : std::exchange(events_, {})) {
+    signal->capture = nullptr;
+    signal->raised = true;
+  }
+}
+
+void Capture::check_blocking_copy(const Stream& stream) {
+  if (stream.recorder != nullptr) return;  // The wait for the stream has the better complaint.
+  const std::lock_guard lock(open_captures().mutex);
+  for (const Capture* capture : open_captures().all) {
+    if (capture->mode_ == CaptureMode::kRelaxed ||
+        (capture->mode_ == CaptureMode::kThreadLocal && capture->thread_ != std::this_thread::get_id())) {
+      continue;
+    }
+    throw Error(ErrorCode::kDeviceFault,
+                "NPU function error: error code is 107030, the current capture mode does not support this operation. "
+                "A blocking copy on another stream needs capture_error_mode=\"relaxed\" while a graph is being captured.");
+  }
+}
+
+std::size_t Capture::lane_of(Stream& stream) {
+  for (std::size_t index = 0; index < lanes_.size(); ++index) {
+    if (lanes_[index].stream == &stream) return index;
+  }
+  graph_->lanes_.push_back({stream.id(), &graph_->device_.acquire_stream()});
+  lanes_.push_back({&stream});
+  stream.recorder = this;
+  return lanes_.size() - 1;
+}
+
+void Capture::record(Stream& stream, Task& task) {
+  if (task.awaits && task.awaits->capture != nullptr && task.awaits->capture != this) {
+    throw Error(ErrorCode::kNotSupported, stream.label(), " cannot wait for an event of another capture.");
+  }
+  const std::size_t index = lane_of(stream);
+  Lane& lane = lanes_[index];
+  const bool is_event = task.awaits || task.raises;
+  if (lane.in_group && (is_event || task.worker != kExecutor)) {
+    throw Error(ErrorCode::kNotSupported, "A task group can hold only operators, not ", task.name, ".");
+  }
+  if (is_event || (!lane.pending.empty() && lane.pending.back().worker != task.worker)) flush(index);
+  if (!task.raises || task.raises->lowered_by_wait) ++lane.clock[index];
+  if (!is_event) return lane.pending.push_back(std::move(task));
+
+  if (const auto event = events_.find(task.awaits); event != events_.end()) {
+    for (const auto& [other, steps] : event->second) lane.clock[other] = std::max(lane.clock[other], steps);
+  }
+  if (task.raises && !task.raises->lowered_by_wait) {
+    task.raises->capture = this;
+    events_[task.raises] = lane.clock;
+  }
+  graph_->nodes_.push_back({index, std::move(task)});
+}
+
+void Capture::flush(std::size_t lane, std::shared_ptr<TaskGroup> group) {
+  std::vector<Task>& pending = lanes_[lane].pending;
+  const bool marked = group != nullptr;
+  if (pending.empty() && !marked) return;
+  if (!marked) group = std::make_shared<TaskGroup>();
+  const Worker worker = pending.empty() ? kExecutor : pending.front().worker;
+  group->replace(std::make_shared<const std::vector<Task>>(std::exchange(pending, {})));
+  graph_->nodes_.push_back({lane, {.name = "TaskGroup", .worker = worker, .group = std::move(group)}, marked});
+}
+
+void Capture::begin_group(Stream& stream) {
+  const Scheduler::Lock lock = scheduler_.lock();
+  const std::size_t lane = lane_of(stream);
+  if (std::exchange(lanes_[lane].in_group, true)) {
+    throw Error(ErrorCode::kNotSupported, "Task groups cannot be nested.");
+  }
+  flush(lane);
+}
+
+std::shared_ptr<MarkedGroup> Capture::end_group(Stream& stream) {
+  const Scheduler::Lock lock = scheduler_.lock();
+  const std::size_t lane = lane_of(stream);
+  if (!std::exchange(lanes_[lane].in_group, false)) {
+    throw Error(ErrorCode::kBadValue, "No task group was begun on ", stream.label(), ".");
+  }
+  auto group = std::make_shared<MarkedGroup>();
+  flush(lane, {group, &group->tasks});
+  return group;
+}
+
+std::unique_ptr<Graph> Capture::finish() {
+  detach();
+  for (std::size_t index = 0; index < lanes_.size(); ++index) {
+    Lane& lane = lanes_[index];
+    if (lane.in_group) {
+      throw Error(ErrorCode::kBadValue, "The capture ended inside a task group on ", lane.stream->label(), ".");
+    }
+    if (lanes_.front().clock[index] < lane.clock[index]) {
+      throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 107025, ", lane.stream->label(),
+                  " is not joined to the original stream. Before the capture ends, ", origin().label(), " must wait for it.");
+    }
+    flush(index);
+  }
+  return std::move(graph_);
+}
+
+}  // namespace softnpu

@@ -1,0 +1,59 @@
+// A recorded list of tasks for each stream that took part in a capture.
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+#include <memory>
+#include <vector>
+
+#include "runtime/device.h"
+
+namespace softnpu {
+
+// A group that was marked during a capture, so that it can be updated.
+struct MarkedGroup {
+  TaskGroup tasks;
+  // For an update's temporaries. The graph's own free blocks are in use at other points in it.
+  std::shared_ptr<const MemoryPool> pool = std::make_shared<MemoryPool>();
+};
+
+class Graph {
+ public:
+  // One task of a replay: a group, an event record or an event wait.
+  struct Node {
+    std::size_t lane;
+    Task task;
+    bool marked = false;
+  };
+
+  Graph(Device& device, Scheduler& scheduler, std::shared_ptr<const MemoryPool> pool)
+      : device_(device), scheduler_(scheduler), pool_(std::move(pool)) {}
+  // Queued replays still run.
+  ~Graph();
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  // Queues the work after this graph's earlier replays, starting with `prologue` if there is one.
+  // One thread at a time.
+  void replay(Stream& stream, std::function<void()> prologue = nullptr);
+
+  // Chrome-trace JSON, in which each task takes one step of time.
+  void write_trace(std::ostream& out) const;
+
+ private:
+  friend class Capture;
+
+  struct Lane {
+    int captured_stream;
+    Stream* stream;  // The first lane's only counts against the device's streams.
+  };
+
+  Device& device_;
+  Scheduler& scheduler_;
+  std::shared_ptr<const MemoryPool> pool_;
+  std::vector<Lane> lanes_;
+  std::vector<Node> nodes_;  // In the order of capture, so each wait follows its record.
+  std::shared_ptr<Signal> last_replay_done_;
+};
+
+}  // namespace softnpu

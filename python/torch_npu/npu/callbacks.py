@@ -1,0 +1,47 @@
+"""Python functions that run in a stream's order."""
+
+import atexit
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_npu import _C
+from torch_npu._errors import ErrorCode, coded
+
+_subscribed: set[tuple[int, int]] = set()
+
+atexit.register(_C.stop_callbacks)
+
+
+def _key(stream: torch.Stream) -> tuple[int, int]:
+    return stream.device_index, stream.stream_id
+
+
+def _subscribe_report(stream: torch.Stream) -> None:
+    """Lets the stream take callbacks. One thread runs those of all streams."""
+    _subscribed.add(_key(stream))
+
+
+def _unsubscribe_report(stream: torch.Stream) -> None:
+    """Waits for the stream's callbacks."""
+    stream.synchronize()
+    _subscribed.discard(_key(stream))
+
+
+def _launch_host_func(stream: torch.Stream, fn: Callable[[Any], object], data: Any) -> None:
+    """Queues `fn(data)`, which holds the stream. It may launch work on other streams."""
+    if not callable(fn):
+        raise TypeError(f"Expected a callable, but got {fn!r}")
+    if _key(stream) not in _subscribed:
+        message = "No thread serves this stream's callbacks: call _subscribe_report(stream) first."
+        raise RuntimeError(coded(message, ErrorCode.BAD_VALUE))
+
+    def call() -> None:
+        try:
+            fn(data)
+        except Exception:
+            traceback.print_exc()
+
+    _C.launch_callback(stream, call)
