@@ -5,7 +5,7 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq
-CPP_FILES = $(shell find csrc tests -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find csrc examples include tests -name '*.cpp' -o -name '*.h')
 CONFIGURE := cmake -S . -G Ninja -Wno-dev --log-level=ERROR -DSOFTNPU_TESTS=ON -DSOFTNPU_WERROR=ON
 
 .PHONY: build demo test test-cpp test-sanitized test-full lint format bench conformance gtest clang-tools

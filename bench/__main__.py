@@ -8,7 +8,7 @@ import torch
 from measure import describe_machine
 from torch_npu import npu
 
-GROUPS = ["products", "overhead", "model", "attention", "bucketize", "graphs"]
+GROUPS = ["products", "overhead", "model", "attention", "bucketize", "graphs", "golden"]
 
 
 def main() -> None:

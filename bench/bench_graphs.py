@@ -35,11 +35,24 @@ def rows() -> Iterator[Row]:
     device = host.to("npu")
     with npu.graph(graph):
         _chain(device, 1000)
-    yield cost("replaying 1,000 tiny operators", graph.replay, lambda: _chain(host, 1000), 0.6, "CPU, eager")
+    yield cost(
+        "replaying 1,000 tiny operators",
+        graph.replay,
+        lambda: _chain(host, 1000),
+        0.6,
+        "CPU, eager",
+    )
     large, small = _updatable(10_000)[0], _updatable(10)[0]
     yield cost("an update, in a graph of 10,000 operators", large, small, 1.1, "in one of 10")
 
     steps = _updatable(10)
     before, after = (_memory_after(count, *steps) for count in (100, 10_000))
     peer = f"{before:.1f} MiB, before"
-    yield Row("memory after 10,000 replays and updates", f"{after:.1f} MiB", peer, after / before, 1.01, is_cost=True)
+    yield Row(
+        "memory after 10,000 replays and updates",
+        f"{after:.1f} MiB",
+        peer,
+        after / before,
+        1.01,
+        is_cost=True,
+    )

@@ -22,12 +22,27 @@ target_compile_options(softnpu PRIVATE -O2 -fno-semantic-interposition -fvisibil
 target_compile_options(softnpu_runtime PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_options(softnpu PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 
+# The C API. Its runtime half needs no PyTorch.
+file(GLOB ascendcl_sources CONFIGURE_DEPENDS csrc/acl/ascendcl/*.cpp)
+add_library(ascendcl SHARED ${ascendcl_sources})
+target_include_directories(ascendcl PUBLIC include)
+target_link_libraries(ascendcl PUBLIC softnpu_runtime)
+
+file(GLOB opapi_sources CONFIGURE_DEPENDS csrc/acl/opapi/*.cpp)
+add_library(opapi SHARED ${opapi_sources})
+target_link_libraries(opapi PUBLIC ascendcl softnpu)
+target_compile_definitions(opapi PRIVATE AT_PER_OPERATOR_HEADERS)
+target_compile_options(opapi PRIVATE -O1)
+
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
-target_link_libraries(_C PRIVATE softnpu ${torch_root}/lib/libtorch_python.so)
+# Loading the C API with the module lets ctypes find it by name.
+target_link_libraries(_C PRIVATE opapi ${torch_root}/lib/libtorch_python.so)
+target_link_options(_C PRIVATE LINKER:--no-as-needed)
 target_compile_options(_C PRIVATE -O1 -fvisibility=hidden)
 
-set_target_properties(softnpu PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib")
+set_target_properties(softnpu ascendcl opapi PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib")
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
-install(TARGETS softnpu softnpu_runtime DESTINATION torch_npu/lib)
+install(TARGETS softnpu softnpu_runtime ascendcl opapi DESTINATION torch_npu/lib)
+install(DIRECTORY include DESTINATION torch_npu)
 install(TARGETS _C DESTINATION torch_npu)

@@ -21,7 +21,12 @@ def main() -> None:
         keys.index_copy_(1, position, key)
         values.index_copy_(1, position, value)
         attended: torch.Tensor = torch_npu.npu_fused_infer_attention_score(
-            query, keys, values, num_heads=HEADS, scale=HEAD_SIZE**-0.5, actual_seq_lengths_kv=[length] * BATCH
+            query,
+            keys,
+            values,
+            num_heads=HEADS,
+            scale=HEAD_SIZE**-0.5,
+            actual_seq_lengths_kv=[length] * BATCH,
         )[0]
         return torch.tanh(state + attended)
 

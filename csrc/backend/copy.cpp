@@ -41,7 +41,7 @@ void copy_to_device(const at::Tensor& target, const at::Tensor& source, bool non
   Launch launch("CopyHostToDevice", target);
   at::Tensor to = launch.writes(target);
   if (!non_blocking) {
-    Capture::check_blocking_copy(launch.stream());
+    Capture::check_blocking_copy(&launch.stream());
     launch.run_and_wait(copier(std::move(to), launch.borrows(source, Access::Mode::kRead)));
   } else if (is_pinned(source.storage().data())) {
     launch.run(copier(std::move(to), launch.borrows(source, Access::Mode::kRead)));
@@ -57,7 +57,7 @@ void copy_to_host(const at::Tensor& target, const at::Tensor& source, bool non_b
   if (non_blocking && is_pinned(target.storage().data())) {
     launch.run(std::move(body));
   } else {
-    Capture::check_blocking_copy(launch.stream());
+    Capture::check_blocking_copy(&launch.stream());
     launch.run_and_wait(body);
   }
 }

@@ -31,9 +31,7 @@ class DeviceGenerator final : public c10::GeneratorImpl {
   }
 
   std::uint64_t get_offset() const override { return *cursor(); }
-  void set_offset(std::uint64_t offset) override {
-    restore({state_.seed, offset});
-  }
+  void set_offset(std::uint64_t offset) override { restore({state_.seed, offset}); }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
     const at::TensorBase bytes = at::detail::empty_cpu({sizeof state_}, at::kByte);
@@ -67,11 +65,13 @@ class DeviceGenerator final : public c10::GeneratorImpl {
   }
 
   void restore(RandomState state) {
-    TORCH_CHECK(state.offset % kOffsetStep == 0, "offset must be a multiple of 4, but got ", state.offset);
+    TORCH_CHECK(state.offset % kOffsetStep == 0, "offset must be a multiple of 4, but got ",
+                state.offset);
     std::uint64_t* offset = cursor();
     if (offset != &state_.offset && state.seed != state_.seed) {
       throw Error(ErrorCode::kNotSupported,
-                  "NPUGeneratorImpl::set_current_seed can be called during stream capture only if new seed is the same as the original seed.");
+                  "NPUGeneratorImpl::set_current_seed can be called during stream capture only if "
+                  "new seed is the same as the original seed.");
     }
     state_.seed = state.seed;
     *offset = state.offset;
@@ -100,7 +100,8 @@ const at::Generator& default_generator(int device) {
     auto* all = new std::array<at::Generator, kMaxDevices>;  // Never destroyed: Python holds them.
     for (int index = 0; index < kMaxDevices; ++index) {
       all->at(index) = new_generator(index);
-      all->at(index).get<DeviceGenerator>()->start_from(c10::detail::getNonDeterministicRandom(true));
+      all->at(index).get<DeviceGenerator>()->start_from(
+          c10::detail::getNonDeterministicRandom(true));
     }
     return all;
   }();
@@ -134,13 +135,15 @@ GraphRandom::Share& GraphRandom::share_of(c10::GeneratorImpl& generator) {
   for (Share& share : shares_) {
     if (share.generator.unsafeGetGeneratorImpl() == &generator) return share;
   }
-  return shares_.emplace_back(Share{at::Generator(c10::intrusive_ptr<c10::GeneratorImpl>::reclaim_copy(&generator))});
+  return shares_.emplace_back(
+      Share{at::Generator(c10::intrusive_ptr<c10::GeneratorImpl>::reclaim_copy(&generator))});
 }
 
 std::function<void()> GraphRandom::reserve_for_replay() const {
   std::vector<std::pair<std::shared_ptr<RandomState>, RandomState>> starts;
   for (const Share& share : shares_) {
-    starts.emplace_back(share.replay, share.generator.get<DeviceGenerator>()->advance(share.offset));
+    starts.emplace_back(share.replay,
+                        share.generator.get<DeviceGenerator>()->advance(share.offset));
   }
   return [starts = std::move(starts)] {
     for (const auto& [replay, start] : starts) *replay = start;

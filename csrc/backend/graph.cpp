@@ -26,12 +26,14 @@ std::shared_ptr<const MemoryPool> pool_named(c10::MempoolId_t handle) {
 
 void check_environment() {
   if (environment("TASK_QUEUE_ENABLE") == "2") {
-    refuse(ErrorCode::kNotSupported, "Do not support TASK_QUEUE_ENABLE = 2 during NPU graph capture.");
+    refuse(ErrorCode::kNotSupported,
+           "Do not support TASK_QUEUE_ENABLE = 2 during NPU graph capture.");
   }
   std::string allocator(environment("PYTORCH_NPU_ALLOC_CONF").value_or(""));
   std::erase(allocator, ' ');
   if (allocator.find("pin_memory_expandable_segments:True") != std::string::npos) {
-    refuse(ErrorCode::kNotSupported, "Do not support pin_memory_expandable_segments:True during NPU graph capture.");
+    refuse(ErrorCode::kNotSupported,
+           "Do not support pin_memory_expandable_segments:True during NPU graph capture.");
   }
 }
 
@@ -42,13 +44,15 @@ c10::MempoolId_t new_pool_handle() {
 }
 
 void install_graphs() {
-  at::GraphImplRegistry()->Register(c10::DeviceTypeName(kNpu, /*lower_case=*/false),
-                                    [](const at::GraphImplArgs& /*arguments*/) { return std::make_unique<NpuGraph>(); });
+  at::GraphImplRegistry()->Register(
+      c10::DeviceTypeName(kNpu, /*lower_case=*/false),
+      [](const at::GraphImplArgs& /*arguments*/) { return std::make_unique<NpuGraph>(); });
 }
 
 void NpuGraph::capture_begin(c10::MempoolId_t pool, at::GraphCaptureMode mode) {
   if (graph_ || capture_) {
-    throw Error(ErrorCode::kBadValue, "This NPUGraph instance already owns a captured graph. Reset it, or make another.");
+    throw Error(ErrorCode::kBadValue,
+                "This NPUGraph instance already owns a captured graph. Reset it, or make another.");
   }
   Runtime& runtime = Runtime::get();
   device_ = current_device();
@@ -58,15 +62,18 @@ void NpuGraph::capture_begin(c10::MempoolId_t pool, at::GraphCaptureMode mode) {
   }
   check_environment();
   pool_ = pool != c10::MempoolId_t{} ? pool : c10::MempoolId_t{++handles_made, 0};
-  capture_ = std::make_unique<Capture>(runtime.device(device_), runtime.scheduler(), stream, pool_named(pool_),
-                                       mode == at::GraphCaptureMode::Relaxed       ? CaptureMode::kRelaxed
-                                       : mode == at::GraphCaptureMode::ThreadLocal ? CaptureMode::kThreadLocal
-                                                                                   : CaptureMode::kGlobal);
+  capture_ = std::make_unique<Capture>(
+      runtime.device(device_), runtime.scheduler(), stream, pool_named(pool_),
+      mode == at::GraphCaptureMode::Relaxed       ? CaptureMode::kRelaxed
+      : mode == at::GraphCaptureMode::ThreadLocal ? CaptureMode::kThreadLocal
+                                                  : CaptureMode::kGlobal);
   capture_->client_state = GraphRandom();
 }
 
 void NpuGraph::capture_end() {
-  if (!capture_) throw Error(ErrorCode::kBadValue, "Called NPUGraph::capture_end without a preceding capture_begin.");
+  if (!capture_)
+    throw Error(ErrorCode::kBadValue,
+                "Called NPUGraph::capture_end without a preceding capture_begin.");
   if (&current_stream(device_) != &capture_->origin()) {
     throw Error(ErrorCode::kBadValue, "Capture must end on the same stream it began on.");
   }
@@ -76,7 +83,9 @@ void NpuGraph::capture_end() {
 }
 
 void NpuGraph::expect_captured(const char* action) const {
-  if (!graph_) throw Error(ErrorCode::kBadValue, "Called NPUGraph::", action, " without a preceding successful capture.");
+  if (!graph_)
+    throw Error(ErrorCode::kBadValue, "Called NPUGraph::", action,
+                " without a preceding successful capture.");
 }
 
 void NpuGraph::replay() {

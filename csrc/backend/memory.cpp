@@ -28,9 +28,7 @@ c10::DataPtr allocate_from(Allocator& allocator, std::size_t bytes, const Stream
 }
 
 Allocator& owner_of(const void* address) {
-  const int device = device_of(address);
-  Runtime& runtime = Runtime::get();
-  return device == kHost ? runtime.pinned_allocator() : runtime.device(device).allocator();
+  return Runtime::get().allocator(device_of(address));
 }
 
 // Memory that came through from_blob or DLPack does not carry its block.

@@ -94,6 +94,26 @@ void write_dropout_bits(const Dropout& dropout, Index count, std::uint8_t* bits)
   active().kernels->write_dropout_bits(dropout, count, bits);
 }
 
+void add(const Add& run) {
+  active().kernels->add(run);
+}
+
+void rms_norm(const RmsNorm& norm) {
+  active().kernels->rms_norm(norm);
+}
+
+void swiglu(const Swiglu& activation) {
+  active().kernels->swiglu(activation);
+}
+
+void rotate(const Rotary& rotary) {
+  active().kernels->rotate(rotary);
+}
+
+void quantize_rows(const QuantizeRows& quantize) {
+  active().kernels->quantize_rows(quantize);
+}
+
 void bucketize(const Bucketize& search) {
   active().kernels->bucketize(search);
 }

@@ -1,14 +1,17 @@
 // The entry points of one instruction set's kernels.
 #pragma once
 
+#include "kernels/add.h"
 #include "kernels/attention.h"
 #include "kernels/bucketize.h"
 #include "kernels/dropout.h"
 #include "kernels/matmul.h"
+#include "kernels/rows.h"
 
 // Each is declared once in the headers above, and defined under simd/ in each set's namespace.
-#define SOFTNPU_FOR_EACH_KERNEL(apply) \
-  apply(matmul) apply(attend) apply(attend_backward) apply(bucketize) apply(write_dropout_bits)
+#define SOFTNPU_FOR_EACH_KERNEL(apply)                                                          \
+  apply(matmul) apply(attend) apply(attend_backward) apply(bucketize) apply(write_dropout_bits) \
+      apply(add) apply(rms_norm) apply(swiglu) apply(rotate) apply(quantize_rows)
 
 namespace softnpu::kernels {
 

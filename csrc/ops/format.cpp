@@ -44,12 +44,14 @@ std::int64_t run_for(const at::Tensor& tensor, Code customize_dtype, Code input_
 }
 
 // The prebuilt kernel packs whole tensors of a format's own rank, and unpacks NZ; the rest is
-// compiled on demand. Source of the pairs: Ascend/op-plugin, test/test_base_ops/test_format_cast.py.
+// compiled on demand. Source of the pairs: Ascend/op-plugin,
+// test/test_base_ops/test_format_cast.py.
 bool has_prebuilt_cast(const at::Tensor& tensor, const Layout& from, Format to) {
   const Family family = Runtime::get().settings().chip.family;
   if (!tensor.is_contiguous() && is_private(from.format)) return false;
   if (family == Family::k950) return true;
-  if ((family != Family::kA2 && family != Family::kA3) || !tensor.sizes().equals(from.sizes)) return false;
+  if ((family != Family::kA2 && family != Family::kA3) || !tensor.sizes().equals(from.sizes))
+    return false;
   if (is_private(from.format)) return is_nz(from.format) && base_of(to) == Format::kND;
   return is_nz(to) || base_of(to) == format_at_rank(Format::kUnset, from.sizes.size());
 }

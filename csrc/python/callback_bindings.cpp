@@ -40,8 +40,8 @@ void stop_callbacks() {
 }
 
 void launch_callback(const py::handle& stream, py::function function) {
-  const std::shared_ptr<PyObject> held(function.release().ptr(),
-                                       [](PyObject* object) { with_python([=] { Py_DECREF(object); }); });
+  const std::shared_ptr<PyObject> held(
+      function.release().ptr(), [](PyObject* object) { with_python([=] { Py_DECREF(object); }); });
   Stream& target = to_stream(stream);
   const auto call = [held, device = target.device()] {
     restore_current_device(device);
@@ -53,7 +53,8 @@ void launch_callback(const py::handle& stream, py::function function) {
       if (PyErr_Occurred() != nullptr) PyErr_WriteUnraisable(held.get());
     });
   };
-  Runtime::get().scheduler().launch(target, {.name = "HostCallback", .body = call, .worker = kCallbackThread});
+  Runtime::get().scheduler().launch(
+      target, {.name = "HostCallback", .body = call, .worker = kCallbackThread});
 }
 
 }  // namespace

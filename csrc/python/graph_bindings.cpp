@@ -19,17 +19,22 @@ at::GraphCaptureMode mode_named(const std::string& name) {
   if (name == "global") return at::GraphCaptureMode::Global;
   if (name == "thread_local") return at::GraphCaptureMode::ThreadLocal;
   if (name == "relaxed") return at::GraphCaptureMode::Relaxed;
-  throw Error(ErrorCode::kBadValue, "Unknown capture error mode. Expected `global`, `thread_local`, or `relaxed`, got ", name);
+  throw Error(ErrorCode::kBadValue,
+              "Unknown capture error mode. Expected `global`, `thread_local`, or `relaxed`, got ",
+              name);
 }
 
 Capture& capture_on(const Stream& stream) {
   if (Capture* capture = Capture::on(stream)) return *capture;
-  throw Error(ErrorCode::kBadValue, "A task group needs a stream that is being captured, and ", stream.label(), " is not.");
+  throw Error(ErrorCode::kBadValue, "A task group needs a stream that is being captured, and ",
+              stream.label(), " is not.");
 }
 
 void bind_task_groups(py::module_& module) {
   const py::class_<GroupHandle> handle(module, "_NPUTaskGroupHandle");
-  module.def("begin_task_group", [](const py::handle& stream) { capture_on(to_stream(stream)).begin_group(to_stream(stream)); });
+  module.def("begin_task_group", [](const py::handle& stream) {
+    capture_on(to_stream(stream)).begin_group(to_stream(stream));
+  });
   module.def("end_task_group", [](const py::handle& stream) {
     return GroupHandle{capture_on(to_stream(stream)).end_group(to_stream(stream))};
   });
@@ -38,8 +43,12 @@ void bind_task_groups(py::module_& module) {
     if (!group) throw Error(ErrorCode::kBadValue, "The task group's graph was reset or deleted.");
     begin_update(Runtime::get().scheduler(), to_stream(stream), std::move(group));
   });
-  module.def("end_update", [](const py::handle& stream) { end_update(Runtime::get().scheduler(), to_stream(stream)); });
-  module.def("abandon_update", [](const py::handle& stream) { abandon_update(Runtime::get().scheduler(), to_stream(stream)); });
+  module.def("end_update", [](const py::handle& stream) {
+    end_update(Runtime::get().scheduler(), to_stream(stream));
+  });
+  module.def("abandon_update", [](const py::handle& stream) {
+    abandon_update(Runtime::get().scheduler(), to_stream(stream));
+  });
 }
 
 }  // namespace
@@ -48,7 +57,9 @@ void bind_graphs(py::module_& module) {
   py::class_<NpuGraph>(module, "_NPUGraph")
       .def(py::init())
       .def("capture_begin",
-           [](NpuGraph& graph, c10::MempoolId_t pool, const std::string& mode) { graph.capture_begin(pool, mode_named(mode)); })
+           [](NpuGraph& graph, c10::MempoolId_t pool, const std::string& mode) {
+             graph.capture_begin(pool, mode_named(mode));
+           })
       .def("capture_end", &NpuGraph::capture_end)
       .def("replay", &NpuGraph::replay)
       .def("reset", &NpuGraph::reset)
@@ -58,7 +69,8 @@ void bind_graphs(py::module_& module) {
         return graph.is_captured();
       });
   module.def("new_pool_handle", &new_pool_handle);
-  module.def("is_capturing", [](const py::handle& stream) { return Capture::on(to_stream(stream)) != nullptr; });
+  module.def("is_capturing",
+             [](const py::handle& stream) { return Capture::on(to_stream(stream)) != nullptr; });
   bind_task_groups(module);
 }
 

@@ -12,10 +12,6 @@ namespace py = pybind11;
 namespace softnpu {
 namespace {
 
-Allocator& allocator_of(int device) {
-  return Runtime::get().device(device).allocator();
-}
-
 void bind_chip(py::module_& module) {
   py::class_<Chip>(module, "Chip")
       .def_readonly("name", &Chip::name)
@@ -30,7 +26,7 @@ void bind_chip(py::module_& module) {
 }
 
 void bind_devices(py::module_& module) {
-  module.def("start", [] { Runtime::get(); });
+  module.def("start", [] { set_current_device(current_device()); });
   module.def("started", &Runtime::started);
   module.def("in_bad_fork", &Runtime::in_bad_fork);
   module.attr("MAX_DEVICES") = kMaxDevices;
@@ -41,9 +37,11 @@ void bind_devices(py::module_& module) {
     return Runtime::started() ? Runtime::get().settings().device_memory
                               : read_settings().device_memory;
   });
-  module.def("memory_limit", [](int device) { return allocator_of(device).limit(); });
-  module.def("set_memory_limit",
-             [](int device, std::size_t bytes) { allocator_of(device).set_limit(bytes); });
+  module.def("memory_limit",
+             [](int device) { return Runtime::get().device(device).allocator().limit(); });
+  module.def("set_memory_limit", [](int device, std::size_t bytes) {
+    Runtime::get().device(device).allocator().set_limit(bytes);
+  });
 }
 
 py::dict host_memory_stats() {
@@ -63,8 +61,10 @@ py::dict host_memory_stats() {
 
 void bind_host_memory(py::module_& module) {
   module.def("host_memory_stats", &host_memory_stats);
-  module.def("reset_peak_host_memory_stats", [] { Runtime::get().pinned_allocator().reset_peak_stats(); });
-  module.def("reset_accumulated_host_memory_stats", [] { Runtime::get().pinned_allocator().reset_accumulated_stats(); });
+  module.def("reset_peak_host_memory_stats",
+             [] { Runtime::get().pinned_allocator().reset_peak_stats(); });
+  module.def("reset_accumulated_host_memory_stats",
+             [] { Runtime::get().pinned_allocator().reset_accumulated_stats(); });
 }
 
 void bind_streams(py::module_& module) {

@@ -93,7 +93,8 @@ void Allocator::record_stream(Block& block, Stream& stream) {
   const std::lock_guard lock(mutex_);
   if (block.state != Block::State::kAllocated || block.stream == &stream) return;
   if (pool && (device() == kHost || block.graph_pool != 0)) {
-    std::erase_if(block.holders, [&](const auto& held) { return held.expired() || held.lock() == pool; });
+    std::erase_if(block.holders,
+                  [&](const auto& held) { return held.expired() || held.lock() == pool; });
     block.holders.emplace_back(pool);
     return;
   }
@@ -131,11 +132,17 @@ void Allocator::empty_cache() {
   lock.lock();
 
   recycle_finished();
-  unmap_unused(/*of_dead_pools_only=*/false);
+  unmap_unused([](const Block& /*block*/) { return true; });
+}
+
+void Allocator::release_cached(const Stream* stream) {
+  const std::lock_guard lock(mutex_);
+  unmap_unused([&](const Block& block) { return block.stream == stream; });
 }
 
 void Allocator::forget_dead_pools() {
-  if (const auto dead = MemoryPool::destroyed(); std::exchange(dead_pools_seen_, dead) == dead) return;
+  if (const auto dead = MemoryPool::destroyed(); std::exchange(dead_pools_seen_, dead) == dead)
+    return;
   std::erase_if(held_by_graphs_, [&](Block* block) {
     std::erase_if(block->holders, [](const auto& pool) { return pool.expired(); });
     if (block->holders.empty()) awaiting_streams_.push_back(block);
@@ -143,14 +150,14 @@ void Allocator::forget_dead_pools() {
   });
   if (std::erase_if(graph_pools_, [](const auto& entry) { return entry.second.expired(); }) > 0) {
     recycle_finished();
-    unmap_unused(/*of_dead_pools_only=*/true);
+    unmap_unused([](const Block& block) { return block.graph_pool != 0; });
   }
 }
 
-void Allocator::unmap_unused(bool of_dead_pools_only) {
+void Allocator::unmap_unused(const std::function<bool(const Block&)>& chosen) {
   std::erase_if(segments_, [&](const auto& entry) {
     Block& block = *entry.second;
-    const bool kept = block.graph_pool == 0 ? of_dead_pools_only : graph_pools_.contains(block.graph_pool);
+    const bool kept = !chosen(block) || graph_pools_.contains(block.graph_pool);
     if (kept || block.state != Block::State::kFree || is_split(block)) return false;
     remove_from_cache(block);
     stats_.reserved.remove(block.pool, block.size);
@@ -188,7 +195,10 @@ Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
   const std::size_t size = rounded(bytes);
   const Pool pool = size <= kLargestSmallBlock ? Pool::kSmall : Pool::kLarge;
   const auto graph_pool = stream != nullptr ? scheduler_.pool_of(*stream) : nullptr;
-  Block wanted{.size = size, .stream = stream, .pool = pool, .graph_pool = graph_pool ? graph_pool->id() : 0};
+  Block wanted{.size = size,
+               .stream = stream,
+               .pool = pool,
+               .graph_pool = graph_pool ? graph_pool->id() : 0};
   const std::lock_guard lock(mutex_);
   if (graph_pool) graph_pools_.try_emplace(graph_pool->id(), graph_pool);
   forget_dead_pools();
@@ -207,7 +217,9 @@ Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
 }
 
 Block* Allocator::take_cached(Block& wanted) {
-  const auto kind = [](const Block& block) { return std::tie(block.graph_pool, block.stream, block.pool); };
+  const auto kind = [](const Block& block) {
+    return std::tie(block.graph_pool, block.stream, block.pool);
+  };
   const auto best = cache_.lower_bound(&wanted);
   if (best == cache_.end() || kind(**best) != kind(wanted)) return nullptr;
   Block* block = *best;
@@ -230,7 +242,9 @@ Block* Allocator::map_segment(const Block& wanted) {
                                         .segment = segment,
                                         .start = segment->base(),
                                         .size = size,
-                                        .stream = wanted.stream, .pool = wanted.pool, .graph_pool = wanted.graph_pool});
+                                        .stream = wanted.stream,
+                                        .pool = wanted.pool,
+                                        .graph_pool = wanted.graph_pool});
   return first.get();
 }
 
@@ -245,7 +259,7 @@ void Allocator::split(Block& block, std::size_t size) {
                                              .size = rest,
                                              .stream = block.stream,
                                              .pool = block.pool,
-.graph_pool = block.graph_pool,
+                                             .graph_pool = block.graph_pool,
                                              .previous = &block,
                                              .next = std::move(block.next)});
   if (block.next->next) block.next->next->previous = block.next.get();

@@ -70,6 +70,8 @@ class Allocator {
 
   // Waits for blocks that other streams still use, and releases every unused segment.
   void empty_cache();
+  // Releases the unused segments that serve this stream, and waits for nothing.
+  void release_cached(const Stream* stream);
 
   int device() const { return options_.device; }
   std::size_t capacity() const { return options_.capacity; }
@@ -89,7 +91,7 @@ class Allocator {
   Block* try_allocate(std::size_t bytes, const Stream* stream);
   Block* take_cached(Block& wanted);
   Block* map_segment(const Block& wanted);
-  void unmap_unused(bool of_dead_pools_only);
+  void unmap_unused(const std::function<bool(const Block&)>& chosen);
   void forget_dead_pools();
   void split(Block& block, std::size_t size);
   void recycle(Block* block);

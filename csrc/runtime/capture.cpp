@@ -22,11 +22,15 @@ OpenCaptures& open_captures() {
 
 Capture::Capture(Device& device, Scheduler& scheduler, Stream& origin,
                  std::shared_ptr<const MemoryPool> pool, CaptureMode mode)
-    : scheduler_(scheduler), pool_(std::move(pool)), graph_(std::make_unique<Graph>(device, scheduler, pool_)), mode_(mode) {
+    : scheduler_(scheduler),
+      pool_(std::move(pool)),
+      graph_(std::make_unique<Graph>(device, scheduler, pool_)),
+      mode_(mode) {
   {
     const Scheduler::Lock lock = scheduler_.lock();
     if (origin.recorder != nullptr) {
-      throw Error(ErrorCode::kNotSupported, "Cannot begin a capture during NPU graph capture: ", origin.label(),
+      throw Error(ErrorCode::kNotSupported,
+                  "Cannot begin a capture during NPU graph capture: ", origin.label(),
                   " is already being captured or updated, and captures cannot be nested.");
     }
     lane_of(origin);
@@ -55,17 +59,21 @@ void Capture::detach() {
   }
 }
 
-void Capture::check_blocking_copy(const Stream& stream) {
-  if (stream.recorder != nullptr) return;  // The wait for the stream has the better complaint.
+void Capture::check_blocking_copy(const Stream* stream) {
+  // The wait for the stream has the better complaint.
+  if (stream != nullptr && stream->recorder != nullptr) return;
   const std::lock_guard lock(open_captures().mutex);
   for (const Capture* capture : open_captures().all) {
     if (capture->mode_ == CaptureMode::kRelaxed ||
-        (capture->mode_ == CaptureMode::kThreadLocal && capture->thread_ != std::this_thread::get_id())) {
+        (capture->mode_ == CaptureMode::kThreadLocal &&
+         capture->thread_ != std::this_thread::get_id())) {
       continue;
     }
     throw Error(ErrorCode::kDeviceFault,
-                "NPU function error: error code is 107030, the current capture mode does not support this operation. "
-                "A blocking copy on another stream needs capture_error_mode=\"relaxed\" while a graph is being captured.");
+                "NPU function error: error code is 107030, the current capture mode does not "
+                "support this operation. "
+                "A blocking copy on another stream needs capture_error_mode=\"relaxed\" while a "
+                "graph is being captured.");
   }
 }
 
@@ -81,20 +89,24 @@ std::size_t Capture::lane_of(Stream& stream) {
 
 void Capture::record(Stream& stream, Task& task) {
   if (task.awaits && task.awaits->capture != nullptr && task.awaits->capture != this) {
-    throw Error(ErrorCode::kNotSupported, stream.label(), " cannot wait for an event of another capture.");
+    throw Error(ErrorCode::kNotSupported, stream.label(),
+                " cannot wait for an event of another capture.");
   }
   const std::size_t index = lane_of(stream);
   Lane& lane = lanes_[index];
   const bool is_event = task.awaits || task.raises;
   if (lane.in_group && (is_event || task.worker != kExecutor)) {
-    throw Error(ErrorCode::kNotSupported, "A task group can hold only operators, not ", task.name, ".");
+    throw Error(ErrorCode::kNotSupported, "A task group can hold only operators, not ", task.name,
+                ".");
   }
-  if (is_event || (!lane.pending.empty() && lane.pending.back().worker != task.worker)) flush(index);
+  if (is_event || (!lane.pending.empty() && lane.pending.back().worker != task.worker))
+    flush(index);
   if (!task.raises || task.raises->lowered_by_wait) ++lane.clock[index];
   if (!is_event) return lane.pending.push_back(std::move(task));
 
   if (const auto event = events_.find(task.awaits); event != events_.end()) {
-    for (const auto& [other, steps] : event->second) lane.clock[other] = std::max(lane.clock[other], steps);
+    for (const auto& [other, steps] : event->second)
+      lane.clock[other] = std::max(lane.clock[other], steps);
   }
   if (task.raises && !task.raises->lowered_by_wait) {
     task.raises->capture = this;
@@ -110,7 +122,8 @@ void Capture::flush(std::size_t lane, std::shared_ptr<TaskGroup> group) {
   if (!marked) group = std::make_shared<TaskGroup>();
   const Worker worker = pending.empty() ? kExecutor : pending.front().worker;
   group->replace(std::make_shared<const std::vector<Task>>(std::exchange(pending, {})));
-  graph_->nodes_.push_back({lane, {.name = "TaskGroup", .worker = worker, .group = std::move(group)}, marked});
+  graph_->nodes_.push_back(
+      {lane, {.name = "TaskGroup", .worker = worker, .group = std::move(group)}, marked});
 }
 
 void Capture::begin_group(Stream& stream) {
@@ -138,11 +151,14 @@ std::unique_ptr<Graph> Capture::finish() {
   for (std::size_t index = 0; index < lanes_.size(); ++index) {
     Lane& lane = lanes_[index];
     if (lane.in_group) {
-      throw Error(ErrorCode::kBadValue, "The capture ended inside a task group on ", lane.stream->label(), ".");
+      throw Error(ErrorCode::kBadValue, "The capture ended inside a task group on ",
+                  lane.stream->label(), ".");
     }
     if (lanes_.front().clock[index] < lane.clock[index]) {
-      throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 107025, ", lane.stream->label(),
-                  " is not joined to the original stream. Before the capture ends, ", origin().label(), " must wait for it.");
+      throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 107025, ",
+                  lane.stream->label(),
+                  " is not joined to the original stream. Before the capture ends, ",
+                  origin().label(), " must wait for it.");
     }
     flush(index);
   }

@@ -1,5 +1,5 @@
-// A capture in progress. It belongs to streams, not to a thread: it starts on one, and takes in each
-// that waits for an event recorded in it.
+// A capture in progress. It belongs to streams, not to a thread: it starts on one, and takes in
+// each that waits for an event recorded in it.
 #pragma once
 
 #include <any>
@@ -25,9 +25,11 @@ class Capture final : public Recorder {
   Capture& operator=(const Capture&) = delete;
 
   // Null if the stream is not being captured.
-  static Capture* on(const Stream& stream) { return dynamic_cast<Capture*>(stream.recorder.load()); }
-  // Throws if a capture elsewhere forbids one on this stream.
-  static void check_blocking_copy(const Stream& stream);
+  static Capture* on(const Stream& stream) {
+    return dynamic_cast<Capture*>(stream.recorder.load());
+  }
+  // Throws if a capture forbids one on this stream, or outside any.
+  static void check_blocking_copy(const Stream* stream = nullptr);
 
   const Stream& origin() const { return *lanes_.front().stream; }
   void begin_group(Stream& stream);

@@ -14,7 +14,8 @@ ChromeTrace::~ChromeTrace() {
 
 std::ostream& ChromeTrace::begin(Lane lane, char phase, std::string_view name) {
   return out_ << (events_++ > 0 ? ",\n" : "\n") << R"({"ph": ")" << phase << R"(", "name": )"
-              << std::quoted(name) << R"(, "pid": )" << lane.device << R"(, "tid": )" << lane.stream;
+              << std::quoted(name) << R"(, "pid": )" << lane.device << R"(, "tid": )"
+              << lane.stream;
 }
 
 void ChromeTrace::name_lane(Lane lane) {
@@ -28,8 +29,10 @@ void ChromeTrace::slice(Lane lane, std::string_view name, double start, double d
 
 void ChromeTrace::arrow(Lane from, double from_time, Lane to, double to_time) {
   const int id = events_;
-  begin(from, 's', "wait") << R"(, "cat": "event", "id": )" << id << R"(, "ts": )" << from_time << '}';
-  begin(to, 'f', "wait") << R"(, "cat": "event", "bp": "e", "id": )" << id << R"(, "ts": )" << to_time << '}';
+  begin(from, 's', "wait") << R"(, "cat": "event", "id": )" << id << R"(, "ts": )" << from_time
+                           << '}';
+  begin(to, 'f', "wait") << R"(, "cat": "event", "bp": "e", "id": )" << id << R"(, "ts": )"
+                         << to_time << '}';
 }
 
 }  // namespace softnpu

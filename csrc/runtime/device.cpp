@@ -15,7 +15,7 @@ constexpr std::size_t kMostStreams = 2048;
 
 Device::Device(int index, const Settings& settings, Scheduler& scheduler)
     : scheduler_(scheduler),
- limited_(settings.limits == Limits::kEnforce),
+      limited_(settings.limits == Limits::kEnforce),
       allocator_(scheduler, {.device = index,
                              .capacity = settings.device_memory,
                              .padding = settings.chip.allocation_padding()}) {
@@ -35,15 +35,24 @@ Stream& Device::stream(std::int64_t id) {
   if (const auto found = streams_.find(id); found != streams_.end()) return found->second;
   const std::lock_guard lock(mutex_);
   if (id < kFirstAcquiredStream || id - kFirstAcquiredStream >= std::ssize(acquired_)) {
-    throw Error(ErrorCode::kBadValue, "npu:", allocator_.device(), " has no stream with id ", id, ".");
+    throw Error(ErrorCode::kBadValue, "npu:", allocator_.device(), " has no stream with id ", id,
+                ".");
   }
   return acquired_[id - kFirstAcquiredStream];
+}
+
+Stream* Device::pooled_stream_at(const void* handle) {
+  for (auto& [id, stream] : streams_) {
+    if (&stream == handle) return &stream;
+  }
+  return nullptr;
 }
 
 Stream& Device::acquire_stream() {
   const std::lock_guard lock(mutex_);
   if (limited_ && streams_.size() + acquired_.size() - released_.size() >= kMostStreams) {
-    throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 207008, the device has no stream left. It has ",
+    throw Error(ErrorCode::kDeviceFault,
+                "NPU function error: error code is 207008, the device has no stream left. It has ",
                 kMostStreams, ", and each live graph holds one for each stream that it captured.");
   }
   for (Stream*& stream : released_) {

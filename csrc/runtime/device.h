@@ -25,6 +25,8 @@ class Device {
   // The pool's next stream, round robin: the 33rd is the first again.
   Stream& stream_from_pool(bool high_priority);
   Stream& stream(std::int64_t id);
+  // The default or pooled stream whose raw handle this is, if any.
+  Stream* pooled_stream_at(const void* handle);
 
   // A stream outside the pools, for a graph's lane or a C client. Throws once the chip has no more.
   Stream& acquire_stream();

@@ -15,6 +15,7 @@ class Event {
 
   void record(Stream& stream);
   void make_wait(Stream& stream) const;
+  void reset() { signal_ = nullptr; }
   bool query() const;
   void synchronize() const;
   // Waits for both events.

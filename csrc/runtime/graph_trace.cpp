@@ -26,7 +26,9 @@ void Graph::write_trace(std::ostream& out) const {
     };
     if (node.task.group) {
       const TaskGroup::Tasks tasks = node.task.group->tasks();
-      if (node.marked) trace.slice(lane, concat("task group ", groups++), time, kStep * static_cast<double>(tasks->size()));
+      if (node.marked)
+        trace.slice(lane, concat("task group ", groups++), time,
+                    kStep * static_cast<double>(tasks->size()));
       for (const Task& task : *tasks) draw(task.name);
       continue;
     }

@@ -22,6 +22,7 @@ enum class Override { kNone, kOff, kOn };
 std::atomic<Override> compatible_impl_override = Override::kNone;
 
 thread_local int this_threads_device = 0;
+thread_local bool this_thread_has_a_device = false;
 thread_local std::array<Stream*, kMaxDevices> this_threads_streams{};
 
 }  // namespace
@@ -114,6 +115,15 @@ int current_device() noexcept {
 void set_current_device(int index) {
   Runtime::get().device(index);
   this_threads_device = index;
+  this_thread_has_a_device = true;
+}
+
+bool has_current_device() noexcept {
+  return this_thread_has_a_device;
+}
+
+void forget_current_device() noexcept {
+  this_thread_has_a_device = false;
 }
 
 void restore_current_device(int index) noexcept {
@@ -122,6 +132,7 @@ void restore_current_device(int index) noexcept {
 
 Stream& current_stream(int device) {
   Device& owner = Runtime::get().device(device);
+  this_thread_has_a_device = true;
   Stream* chosen = this_threads_streams[static_cast<std::size_t>(device)];
   return chosen != nullptr ? *chosen : owner.default_stream();
 }

@@ -27,6 +27,10 @@ class Runtime {
   Allocator& pinned_allocator() { return pinned_allocator_; }
   // Throws if there is no such device.
   Device& device(int index);
+  // A device's, or for kHost the pinned one.
+  Allocator& allocator(int index) {
+    return index == kHost ? pinned_allocator_ : device(index).allocator();
+  }
 
  private:
   explicit Runtime(Settings settings);
@@ -50,6 +54,9 @@ int current_device() noexcept;
 void set_current_device(int index);
 // For guards that put back a device which was current before.
 void restore_current_device(int index) noexcept;
+// Whether this thread has chosen or used a device. The C API needs that; PyTorch chooses by itself.
+bool has_current_device() noexcept;
+void forget_current_device() noexcept;
 
 Stream& current_stream(int device);
 void set_current_stream(Stream& stream);

@@ -35,15 +35,17 @@ void report(const std::shared_ptr<Fault>& fault) {
 // Source of the code: vllm-project/vllm-ascend, issue 16736.
 void forbid_capture(const Stream& stream, std::string_view purpose) {
   if (stream.recorder == nullptr) return;
-  throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 107027, the stream is captured. ",
-              purpose, " has to wait for ", stream.label(),
+  throw Error(ErrorCode::kDeviceFault,
+              "NPU function error: error code is 107027, the stream is captured. ", purpose,
+              " has to wait for ", stream.label(),
               ", but nothing runs during a graph capture or update. Keep values and shapes on the "
               "device, or move this out of the capture.");
 }
 
 void forbid_capture(const Signal& signal) {
   if (signal.capture == nullptr) return;
-  throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 107027, the stream is captured. "
+  throw Error(ErrorCode::kDeviceFault,
+              "NPU function error: error code is 107027, the stream is captured. "
               "The host cannot wait for an event that was recorded in a capture.");
 }
 
@@ -174,7 +176,7 @@ void Scheduler::shut_down(bool exiting) {
     std::thread thread = std::move(running.thread);
     if (!thread.joinable()) continue;
     lock.unlock();
-    exiting && worker != kExecutor ? thread.detach() : thread.join();
+    exiting&& worker != kExecutor ? thread.detach() : thread.join();
     lock.lock();
   }
   for (const auto& fault : std::exchange(faults_, {})) {
@@ -360,7 +362,8 @@ std::string Scheduler::describe_stall() const {
     text += concat("\n  ", stream->label(), " waits for ", signal.label, ", which ",
                    pending ? "is queued to be recorded on " + raise.stream->label()
                            : "nothing has been asked to record");
-    if (signal.merged) text += "; it is one bit, and two records before its last wait merged into one";
+    if (signal.merged)
+      text += "; it is one bit, and two records before its last wait merged into one";
   }
   return text;
 }

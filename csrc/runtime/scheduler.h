@@ -1,9 +1,10 @@
 // Runs the tasks of every stream, in each stream's order.
 //
 // A stream's tasks run one at a time, by whichever thread holds its turn: the launching thread if
-// the stream is idle, otherwise the task's worker. Nearly all name the one executor thread. A thread per stream would give each its
-// own OpenMP team and oversubscribe the cores. One lock guards all streams and signals; it is
-// never held while a task runs. Every method may be called from any thread.
+// the stream is idle, otherwise the task's worker. Nearly all name the one executor thread. A
+// thread per stream would give each its own OpenMP team and oversubscribe the cores. One lock
+// guards all streams and signals; it is never held while a task runs. Every method may be called
+// from any thread.
 #pragma once
 
 #include <condition_variable>
@@ -86,7 +87,6 @@ class Scheduler {
 
   // A thread for tasks that block.
   Worker add_worker() { return ++last_worker_; }
-  bool launches_block() const { return options_.launch_blocking; }
 
  private:
   struct Thread {

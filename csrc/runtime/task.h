@@ -55,7 +55,7 @@ struct Signal {
   std::chrono::steady_clock::time_point raised_at;
   std::shared_ptr<Fault> fault;
   Position last_queued_raise;
-  bool merged = false;  // Its last raise found it already up.
+  bool merged = false;          // Its last raise found it already up.
   Recorder* capture = nullptr;  // The capture in progress that recorded it.
 };
 

@@ -10,7 +10,8 @@ namespace {
 struct Update final : Recorder {
   void record(Stream& /*stream*/, Task& task) override {
     if (task.awaits || task.raises || task.worker != kExecutor) {
-      throw Error(ErrorCode::kNotSupported, "An update can hold only operators, not ", task.name, ".");
+      throw Error(ErrorCode::kNotSupported, "An update can hold only operators, not ", task.name,
+                  ".");
     }
     tasks.push_back(std::move(task));
   }
@@ -51,14 +52,14 @@ void end_update(Scheduler& scheduler, Stream& stream) {
   if (!update) throw Error(ErrorCode::kBadValue, "No update was begun on ", stream.label(), ".");
   const TaskGroup::Tasks captured = update->group->tasks.tasks();
   if (!std::ranges::equal(*captured, update->tasks, {}, &Task::name, &Task::name)) {
-    throw Error(ErrorCode::kBadParameter, "The update does not fit its task group: the group holds ",
-                names_of(*captured), ", but ", stream.label(), " was given ", names_of(update->tasks), ".");
+    throw Error(ErrorCode::kBadParameter,
+                "The update does not fit its task group: the group holds ", names_of(*captured),
+                ", but ", stream.label(), " was given ", names_of(update->tasks), ".");
   }
   scheduler.launch(stream, {.name = "TaskUpdate",
                             .body = [group = update->group,
-                                     tasks = std::make_shared<const std::vector<Task>>(std::move(update->tasks))] {
-                              group->tasks.replace(tasks);
-                            }});
+                                     tasks = std::make_shared<const std::vector<Task>>(std::move(
+                                         update->tasks))] { group->tasks.replace(tasks); }});
 }
 
 void abandon_update(Scheduler& scheduler, Stream& stream) {

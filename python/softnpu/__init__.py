@@ -1,5 +1,14 @@
 """softnpu's own tools. The vendor's API is in torch_npu. Importing this does not import torch."""
 
+import importlib
+from types import ModuleType
+
 from softnpu.tracing import Task, trace
 
 __all__ = ["Task", "trace"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "kernels":
+        return importlib.import_module("softnpu.kernels")
+    raise AttributeError(f"module 'softnpu' has no attribute '{name}'")

@@ -2,8 +2,12 @@
 
 import argparse
 import os
+import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+
+from softnpu import toolkit
 
 # Option: the variable that it sets, and its help.
 _SETTINGS = {
@@ -21,14 +25,66 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="softnpu", description="A software Ascend NPU.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     info = commands.add_parser("info", parents=[settings], help="describe the device")
+    info.add_argument("--cflags", action="store_true", help="print the C API's compiler flags")
+    info.add_argument("--libs", action="store_true", help="print the C API's linker flags")
     info.set_defaults(handler=_info)
     run = commands.add_parser("run", parents=[settings], help="run a command with these settings")
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
     run.set_defaults(handler=_run)
+    _add_golden_options(
+        commands.add_parser(
+            "golden", parents=[settings], help="check operators against golden specs"
+        )
+    )
     return parser
 
 
+def _add_golden_options(golden: argparse.ArgumentParser) -> None:
+    def seed(text: str) -> int:
+        if int(text) < 0:
+            raise ValueError(text)
+        return int(text)
+
+    add = golden.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="a spec file, or a folder of them")
+    add(
+        "--cases",
+        type=Path,
+        metavar="FILE.csv",
+        help="your own cases, in place of the generated ones",
+    )
+    add("--kernel", metavar="MODULE:FUNCTION", help="your own kernel, in place of softnpu's")
+    for option in ("op", "dtype", "case"):
+        add(f"--{option}", action="append", default=[], help=f"only this {option}; may be repeated")
+    add(
+        "--pathway",
+        action="append",
+        choices=["kernel", "graph", "aclnn", "e2e"],
+        help="only this pathway; may be repeated",
+    )
+    add("--seed", type=seed, default=0, help="for the inputs (default 0)")
+    add("--json", type=Path, metavar="FILE", help="write every result as JSON")
+    add("--junit", type=Path, metavar="FILE", help="write every result as JUnit XML")
+    golden.set_defaults(handler=_golden)
+
+
+def _golden(arguments: argparse.Namespace) -> int:
+    os.environ.setdefault("SOFTNPU_DEVICES", "1")  # Also beside a GPU.
+    from softnpu.golden import runner
+
+    return runner.main(arguments)
+
+
 def _info(arguments: argparse.Namespace) -> int:
+    if arguments.cflags or arguments.libs:
+        print(
+            shlex.join(
+                toolkit.compiler_flags() * arguments.cflags
+                + toolkit.linker_flags() * arguments.libs
+            )
+        )
+        return 0
+
     from torch_npu import _C, npu, version
 
     rows = {
@@ -47,6 +103,7 @@ def _run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command:
         return _fail("run needs a command, as in: softnpu run --soc Ascend310P3 -- python app.py")
+    toolkit.put_on_paths()
     try:
         os.execvp(command[0], command)
     except OSError as error:

@@ -53,7 +53,9 @@ def test_many_callbacks_launch_operators_while_the_host_waits(stream):
         with torch.npu.stream(other):
             tensor.add_(1)
 
-    graph, _ = captured(lambda: [launch(stream, count, counter) for _ in range(10_000)], stream=stream)
+    graph, _ = captured(
+        lambda: [launch(stream, count, counter) for _ in range(10_000)], stream=stream
+    )
     graph.replay()
     torch.npu.synchronize()
     other.synchronize()

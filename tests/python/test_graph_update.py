@@ -31,8 +31,13 @@ def attend_into(tensors, lengths):
 
 def attend_paged(tensors, lengths):
     query, keys, values = (tensor.transpose(1, 2) for tensor in tensors)
-    table, out = torch.arange(2, dtype=torch.int32, device="npu")[:, None], torch.empty_like(query[:, 0])
-    torch_npu._npu_paged_attention(query[:, 0], keys, values, 4, 4, 1.0, table, torch.as_tensor(lengths).int(), out)
+    table, out = (
+        torch.arange(2, dtype=torch.int32, device="npu")[:, None],
+        torch.empty_like(query[:, 0]),
+    )
+    torch_npu._npu_paged_attention(
+        query[:, 0], keys, values, 4, 4, 1.0, table, torch.as_tensor(lengths).int(), out
+    )
     return out
 
 
@@ -93,7 +98,12 @@ def test_an_update_must_fit_its_group(tensors, call):
 @pytest.mark.parametrize("replay_first", [False, True])
 @pytest.mark.parametrize(
     ("function", "key"),
-    [(attend, "actual_seq_lengths_kv"), (attend_into, "actual_seq_lengths_kv"), (attend_v2, "actual_seq_kvlen"), (attend_paged, "context_lens")],
+    [
+        (attend, "actual_seq_lengths_kv"),
+        (attend_into, "actual_seq_lengths_kv"),
+        (attend_v2, "actual_seq_kvlen"),
+        (attend_paged, "context_lens"),
+    ],
 )
 def test_automatic_update_of_several_operators(tensors, function, key, replay_first):
     def work(first, second):
@@ -123,7 +133,10 @@ def test_a_plain_capture_freezes_host_arguments(tensors):
 
 def test_bad_updates_change_nothing(tensors):
     graph, result = captured(attend, tensors, [7, 7], auto_dispatch_capture=True)
-    assert graph.graph_dispatch_mode.update_stream == torch.npu.NPUGraph().graph_dispatch_mode.update_stream
+    assert (
+        graph.graph_dispatch_mode.update_stream
+        == torch.npu.NPUGraph().graph_dispatch_mode.update_stream
+    )
     with pytest.raises(RuntimeError, match="cpu_update_input has 2 elements"):
         graph.update([{}, {}])
     with pytest.raises(RuntimeError, match="actual_seq_lengths_kv must lie in"):
@@ -147,7 +160,8 @@ GRAPH = """
 import pytest, torch, torch_npu
 query, key = torch.randn(1, 1, 16).half().npu(), torch.randn(1, 9, 16).half().npu()
 def attend(length):
-    return torch_npu.npu_fused_infer_attention_score(query, key, key, actual_seq_lengths_kv=[length])[0]
+    attend = torch_npu.npu_fused_infer_attention_score
+    return attend(query, key, key, actual_seq_lengths_kv=[length])[0]
 graph = torch.npu.NPUGraph()
 with torch.npu.graph(graph, auto_dispatch_capture=True):
     result = attend(1)

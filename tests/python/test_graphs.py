@@ -59,12 +59,18 @@ def test_replays_draw_the_numbers_that_eager_calls_would():
 
 def test_a_graphs_memory_stays_its_own_until_it_is_reset():
     stream, size = torch.npu.Stream(), 12 << 20
-    graph, address = captured(lambda: torch.ones(size, dtype=torch.uint8, device="npu").data_ptr(), stream=stream)
+    graph, address = captured(
+        lambda: torch.ones(size, dtype=torch.uint8, device="npu").data_ptr(), stream=stream
+    )
     reserved = torch.npu.memory_reserved()
     torch.npu.empty_cache()
     with torch.npu.stream(stream):
         assert torch.empty(size, dtype=torch.uint8, device="npu").data_ptr() != address
-    sharer, shared = captured(lambda: torch.ones(size, dtype=torch.uint8, device="npu").data_ptr(), stream=stream, pool=graph.pool())
+    sharer, shared = captured(
+        lambda: torch.ones(size, dtype=torch.uint8, device="npu").data_ptr(),
+        stream=stream,
+        pool=graph.pool(),
+    )
     assert (shared, torch.npu.memory_reserved()) == (address, reserved)
     graph.reset()
     sharer.reset()
@@ -113,8 +119,16 @@ def copy_on_another_stream(tensor):
         (lambda x: captured(x.neg), "nested"),
         (lambda x: torch.npu.NPUGraph().capture_begin(), "nested"),
         (lambda x: torch.manual_seed(99), "only if new seed is the same"),
-        (lambda x: torch.npu.graph_task_group_begin(torch.npu.current_stream()), "inside a task group"),
-        (lambda x: torch_npu.npu_fusion_attention(*[x.view(1, 1, 2)] * 3, 1, "BSH", keep_prob=0.5), "v3"),
+        (
+            lambda x: torch.npu.graph_task_group_begin(torch.npu.current_stream()),
+            "inside a task group",
+        ),
+        (
+            lambda x: torch_npu.npu_fusion_attention(
+                *[x.view(1, 1, 2)] * 3, 1, "BSH", keep_prob=0.5
+            ),
+            "v3",
+        ),
     ],
 )
 def test_refusals_leave_capture_working(action, message):
@@ -128,7 +142,10 @@ def test_refusals_leave_capture_working(action, message):
 
 def test_a_relaxed_capture_allows_copies_elsewhere():
     tensor = torch.ones(2).npu()
-    with torch.npu.graph(torch.npu.NPUGraph(), capture_error_mode="relaxed"), torch.npu.stream(torch.npu.default_stream()):
+    with (
+        torch.npu.graph(torch.npu.NPUGraph(), capture_error_mode="relaxed"),
+        torch.npu.stream(torch.npu.default_stream()),
+    ):
         assert tensor.tolist() == [1, 1]
 
 
@@ -163,10 +180,16 @@ def test_graphed_callables_train():
 
     def results():
         out = model(inputs)
-        return [out.detach().clone(), *torch.autograd.grad(out.square().sum(), [inputs, *model.parameters()])]
+        return [
+            out.detach().clone(),
+            *torch.autograd.grad(out.square().sum(), [inputs, *model.parameters()]),
+        ]
 
     expected = results()
-    assert torch.npu.make_graphed_callables(model, (torch.zeros_like(inputs).requires_grad_(),)) is model
+    assert (
+        torch.npu.make_graphed_callables(model, (torch.zeros_like(inputs).requires_grad_(),))
+        is model
+    )
     with softnpu.trace() as tasks:
         torch.testing.assert_close(results(), expected)
     assert names(tasks).count("GraphReplay") == 2
@@ -192,7 +215,10 @@ def test_debug_dump(tmp_path):
     graph.debug_dump(tmp_path / "graph.json")
     events = json.loads((tmp_path / "graph.json").read_text())["traceEvents"]
     slices = {event["name"]: event for event in events if event["ph"] == "X"}
-    assert (slices["aten::neg_"]["tid"], slices["aten::mul"]["tid"]) == (main.stream_id, side.stream_id)
+    assert (slices["aten::neg_"]["tid"], slices["aten::mul"]["tid"]) == (
+        main.stream_id,
+        side.stream_id,
+    )
     assert slices["task group 0"]["ts"] < slices["aten::neg_"]["ts"] < slices["aten::mul"]["ts"]
     ends = [event["tid"] for event in events if event["ph"] in "sf"]
     assert ends == [main.stream_id, side.stream_id, side.stream_id, main.stream_id]

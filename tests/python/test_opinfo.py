@@ -14,7 +14,12 @@ SPARSE = {"to_sparse", "sparse.sampled_addmm", "sparse.mm.reduce"}
 CAST_TO_FLOAT64 = {"double", "float_power", "to"}
 KNOWN_DIFFERENCES = SPARSE | CAST_TO_FLOAT64
 # In 16 bits the CPU rounds these at each step, so its float32 is the reference.
-COARSE_ON_CPU = {"addbmm", "histc", "nn.functional.conv_transpose2d", "nn.functional.conv_transpose3d"}
+COARSE_ON_CPU = {
+    "addbmm",
+    "histc",
+    "nn.functional.conv_transpose2d",
+    "nn.functional.conv_transpose3d",
+}
 
 
 def cases(dtype, keep=lambda op: True):
@@ -69,7 +74,9 @@ def test_every_dtype(op, dtype):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32, lambda op: op.supports_out and op.name != "float_power"))
+@pytest.mark.parametrize(
+    ("op", "dtype"), cases(torch.float32, lambda op: op.supports_out and op.name != "float_power")
+)
 def test_out(op, dtype):
     for args, kwargs in opinfo.samples(op, dtype, limit=8):
         expected, _ = opinfo.call(op, "cpu", (args, kwargs))
@@ -121,7 +128,8 @@ def test_under_capture(op, dtype, limit):
         try:
             actual, _ = opinfo.call(op, "npu", sample, functools.partial(replayed, op))
         except RuntimeError as error:
-            if "107027" not in str(error):
+            # Some OpInfos seed the generator, which a capture refuses too.
+            if "107027" not in str(error) and "set_current_seed" not in str(error):
                 raise
             pytest.skip("refused under capture")
         opinfo.assert_same(actual, expected)

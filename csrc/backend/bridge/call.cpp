@@ -92,7 +92,8 @@ class Call {
 
   Stack run() {
     Scheduler& scheduler = Runtime::get().scheduler();
-    if (op_.needs_data(arguments_)) return run_in_turn(scheduler.wait_for_turn(stream_, name_)).value();
+    if (op_.needs_data(arguments_))
+      return run_in_turn(scheduler.wait_for_turn(stream_, name_)).value();
 
     const Signature signature(op_, arguments_);
     if (const auto plan = signature.recall()) return launch(*plan);

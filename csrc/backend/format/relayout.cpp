@@ -111,8 +111,9 @@ void require_aclop(std::string_view operation, const at::Tensor& tensor) {
            ": its operators do not support internal format.");
   }
   if (Capture::on(current_stream(tensor.device().index())) != nullptr) {
-    refuse(ErrorCode::kNotSupported, "Cannot run aclop operators during NPU graph capture. ", operation,
-           " with a ", name_of(format_of(tensor)), " tensor is one: cast it to ND first.");
+    refuse(ErrorCode::kNotSupported, "Cannot run aclop operators during NPU graph capture. ",
+           operation, " with a ", name_of(format_of(tensor)),
+           " tensor is one: cast it to ND first.");
   }
 }
 

@@ -17,7 +17,7 @@ template <typename Body>
   }
 }
 
-// The same, with int8 too, which can be loaded but not stored.
+// The same, with int8 too.
 template <typename Body>
 [[gnu::always_inline]] inline void with_elements(Element element, void* data, const Body& body) {
   if (element == Element::kInt8) {

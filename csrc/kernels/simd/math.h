@@ -25,4 +25,9 @@ inline Vec exp_of_negative(Vec x) {
   return x < -87.0F ? Vec{} : series * scale;
 }
 
+inline Vec sigmoid(Vec x) {
+  const Vec small = exp_of_negative(x < 0 ? x : -x);
+  return (x < 0 ? small : broadcast(1)) / (1 + small);
+}
+
 }  // namespace softnpu::kernels::SOFTNPU_ISA

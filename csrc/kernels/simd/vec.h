@@ -135,6 +135,17 @@ inline void store(float* target, Vec value) {
   std::memcpy(target, &value, sizeof value);
 }
 
+// Rounds to even and saturates; NaN gives 0.
+inline void store(std::int8_t* target, Vec value) {
+  constexpr float kRounder = 0x1.8p23F;  // Adding it leaves a whole number in the low bits.
+  const Vec bounded = value > 127     ? broadcast(127)
+                      : value >= -128 ? value
+                      : value < 0     ? broadcast(-128)
+                                      : Vec{};
+  const auto bytes = __builtin_convertvector(bits_as<Ints>(bounded + kRounder), Bytes);
+  std::memcpy(target, &bytes, sizeof bytes);
+}
+
 template <typename T>
 void store(T* target, Vec value) {
   const Halves halves = narrow(value, T{});

@@ -41,7 +41,8 @@ Results shapes_with_integers(const Arguments& arguments) {
   Results results = training::shapes(arguments);
   const Draw draw = draw_for(arguments);
   arguments.require(!draw.is_captured(),
-                    "dropout cannot run during NPU graph capture, since it returns its seed and offset as integers: "
+                    "dropout cannot run during NPU graph capture, since it returns its seed and "
+                    "offset as integers: "
                     "use npu_fusion_attention_v3");
   const std::int64_t scores = arguments.device.is_meta() ? 0 : training::count_scores(arguments);
   for (const std::uint64_t number :

@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch_npu.npu import amp, random, utils
+from torch_npu.npu._graph_dispatch import NpuGraphOpHandler, register_npu_graph_handler
 from torch_npu.npu._state import _is_in_bad_fork, _lazy_call, init, is_initialized
 from torch_npu.npu.amp import (
     get_amp_supported_dtype,
@@ -11,6 +12,7 @@ from torch_npu.npu.amp import (
     set_autocast_dtype,
     set_autocast_enabled,
 )
+from torch_npu.npu.callbacks import _launch_host_func, _subscribe_report, _unsubscribe_report
 from torch_npu.npu.devices import (
     are_compatible_impl_enabled,
     can_device_access_peer,
@@ -28,16 +30,21 @@ from torch_npu.npu.devices import (
     synchronize,
     use_compatible_impl,
 )
-from torch_npu.npu._graph_dispatch import NpuGraphOpHandler, register_npu_graph_handler
-from torch_npu.npu.callbacks import _launch_host_func, _subscribe_report, _unsubscribe_report
-from torch_npu.npu.graphs import NPUGraph, graph, graph_pool_handle, is_current_stream_capturing, make_graphed_callables
-from torch_npu.npu.task_groups import graph_task_group_begin, graph_task_group_end, graph_task_update_begin, graph_task_update_end
+from torch_npu.npu.graphs import (
+    NPUGraph,
+    graph,
+    graph_pool_handle,
+    is_current_stream_capturing,
+    make_graphed_callables,
+)
 from torch_npu.npu.legacy_types import LEGACY_TYPES as _LEGACY_TYPES
 from torch_npu.npu.memory import (
     empty_cache,
     get_allocator_backend,
     get_per_process_memory_fraction,
-    host_empty_cache, host_memory_stats, host_memory_stats_as_nested_dict, reset_peak_host_memory_stats, reset_accumulated_host_memory_stats,
+    host_empty_cache,
+    host_memory_stats,
+    host_memory_stats_as_nested_dict,
     max_memory_allocated,
     max_memory_cached,
     max_memory_reserved,
@@ -48,9 +55,11 @@ from torch_npu.npu.memory import (
     memory_stats,
     memory_stats_as_nested_dict,
     memory_summary,
+    reset_accumulated_host_memory_stats,
     reset_accumulated_memory_stats,
     reset_max_memory_allocated,
     reset_max_memory_cached,
+    reset_peak_host_memory_stats,
     reset_peak_memory_stats,
     set_per_process_memory_fraction,
 )
@@ -84,6 +93,12 @@ from torch_npu.npu.streams import (
     default_stream,
     set_stream,
     stream,
+)
+from torch_npu.npu.task_groups import (
+    graph_task_group_begin,
+    graph_task_group_end,
+    graph_task_update_begin,
+    graph_task_update_end,
 )
 
 _lazy_init = init  # What PyTorch calls before the first use of the device.

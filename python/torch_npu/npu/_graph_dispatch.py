@@ -40,7 +40,9 @@ class NpuGraphOpHandler:
         return True
 
     @classmethod
-    def prepare_capture(cls, func: Any, args: Sequence[Any], kwargs: Arguments) -> tuple[Any, Sequence[Any], Arguments]:
+    def prepare_capture(
+        cls, func: Any, args: Sequence[Any], kwargs: Arguments
+    ) -> tuple[Any, Sequence[Any], Arguments]:
         """May swap the call for one that writes into given tensors, as an update needs."""
         return func, args, kwargs
 
@@ -53,7 +55,9 @@ class NpuGraphOpHandler:
         return cls.UPDATE_SPECS.get(op_name, [])
 
     @classmethod
-    def update_args(cls, dispatch_record: _GraphDispatchRecord, update_input: Mapping[str, Any]) -> None:
+    def update_args(
+        cls, dispatch_record: _GraphDispatchRecord, update_input: Mapping[str, Any]
+    ) -> None:
         for kind, place, key in cls.get_update_specs(dispatch_record.op_cache_entry.__name__):
             if key in update_input and kind == "kwarg":
                 dispatch_record.kwargs[place] = update_input[key]
@@ -64,11 +68,15 @@ class NpuGraphOpHandler:
 _HANDLERS: dict[str, type[NpuGraphOpHandler]] = {}
 
 
-def register_npu_graph_handler(op_names: str | Iterable[str]) -> Callable[[type[NpuGraphOpHandler]], type[NpuGraphOpHandler]]:
+def register_npu_graph_handler(
+    op_names: str | Iterable[str],
+) -> Callable[[type[NpuGraphOpHandler]], type[NpuGraphOpHandler]]:
     """A class decorator. The names are overloads', such as "npu_fusion_attention_v3.out"."""
 
     def register(handler: type[NpuGraphOpHandler]) -> type[NpuGraphOpHandler]:
-        _HANDLERS.update(dict.fromkeys([op_names] if isinstance(op_names, str) else op_names, handler))
+        _HANDLERS.update(
+            dict.fromkeys([op_names] if isinstance(op_names, str) else op_names, handler)
+        )
         return handler
 
     return register
@@ -84,26 +92,39 @@ class _PagedAttention(NpuGraphOpHandler):
 
 
 @register_npu_graph_handler(
-    f"npu_fused_infer_attention_score{version}.{overload}" for version in ("", "_v2") for overload in ("default", "out")
+    f"npu_fused_infer_attention_score{version}.{overload}"
+    for version in ("", "_v2")
+    for overload in ("default", "out")
 )
 class _WithOutForm(NpuGraphOpHandler):
     @classmethod
-    def prepare_capture(cls, func: Any, args: Sequence[Any], kwargs: Arguments) -> tuple[Any, Sequence[Any], Arguments]:
+    def prepare_capture(
+        cls, func: Any, args: Sequence[Any], kwargs: Arguments
+    ) -> tuple[Any, Sequence[Any], Arguments]:
         if "out" in kwargs:
             return func, args, kwargs
         fake_args, fake_kwargs = tree_map(
-            lambda value: torch.empty_like(value, device="meta") if _on_device(value) else value, (args, kwargs)
+            lambda value: torch.empty_like(value, device="meta") if _on_device(value) else value,
+            (args, kwargs),
         )
-        out = [torch.empty_like(fake, device=args[0].device) for fake in func(*fake_args, **fake_kwargs)]
+        out = [
+            torch.empty_like(fake, device=args[0].device)
+            for fake in func(*fake_args, **fake_kwargs)
+        ]
         return func.overloadpacket.out, args, kwargs | {"out": out}
 
 
 @register_npu_graph_handler(
-    f"npu_fusion_attention{form}_v3.{overload}" for form in ("", "_grad") for overload in ("default", "out")
+    f"npu_fusion_attention{form}_v3.{overload}"
+    for form in ("", "_grad")
+    for overload in ("default", "out")
 )
 class _TrainingAttention(_WithOutForm):
     UPDATE_SPECS: ClassVar = {
-        "npu_fusion_attention_v3.out": [("arg", 14, "actual_seq_qlen"), ("arg", 15, "actual_seq_kvlen")]
+        "npu_fusion_attention_v3.out": [
+            ("arg", 14, "actual_seq_qlen"),
+            ("arg", 15, "actual_seq_kvlen"),
+        ]
     }
 
     @classmethod
@@ -113,7 +134,10 @@ class _TrainingAttention(_WithOutForm):
 
 def _kept(arguments: Any) -> Any:
     """A record must neither keep device memory from its pool nor follow the caller's lists."""
-    return tree_map(lambda value: _C._weak_ref_tensor(value) if _on_device(value) else copy.deepcopy(value), arguments)
+    return tree_map(
+        lambda value: _C._weak_ref_tensor(value) if _on_device(value) else copy.deepcopy(value),
+        arguments,
+    )
 
 
 def _keys_of(record: _GraphDispatchRecord) -> set[str]:
@@ -134,7 +158,9 @@ class _GraphDispatchMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # Otherwise the first capture would import the compiler.
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Arguments | None = None) -> Any:
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Arguments | None = None
+    ) -> Any:
         kwargs = kwargs or {}
         handler = _HANDLERS.get(func.__name__)
         if handler is None or not handler.should_handle(func, args, kwargs):
@@ -147,23 +173,31 @@ class _GraphDispatchMode(TorchDispatchMode):
             result = func(*args, **kwargs)
         finally:
             handle = _C.end_task_group(stream)
-        self.graph_dispatch_records.append(_GraphDispatchRecord(event, handle, func, *_kept((list(args), kwargs))))
+        self.graph_dispatch_records.append(
+            _GraphDispatchRecord(event, handle, func, *_kept((list(args), kwargs)))
+        )
         return handler.postprocess_result(result, kwargs)
 
     def update_capture_record(self, cpu_update_input: Sequence[Mapping[str, Any]]) -> None:
         records = self.graph_dispatch_records
-        if isinstance(cpu_update_input, Mapping) or not all(isinstance(one, Mapping) for one in cpu_update_input):
+        if isinstance(cpu_update_input, Mapping) or not all(
+            isinstance(one, Mapping) for one in cpu_update_input
+        ):
             raise TypeError("cpu_update_input must be a list of dicts.")
         if len(cpu_update_input) not in (1, len(records)):
             message = (
-                f"There are {len(records)} operators that need to be updated, but cpu_update_input has "
+                f"There are {len(records)} operators that need to be updated, but "
+                "cpu_update_input has "
                 f"{len(cpu_update_input)} elements: give one for each, or one for all."
             )
             raise RuntimeError(coded(message, ErrorCode.BAD_PARAMETER))
         changes = list(cpu_update_input) * (len(records) if len(cpu_update_input) == 1 else 1)
         taken = set[str]().union(*map(_keys_of, records))
         if ignored := set[str]().union(*cpu_update_input) - taken:
-            warnings.warn(f"No captured operator was given {sorted(ignored)}, so the update ignores that.", stacklevel=3)
+            warnings.warn(
+                f"No captured operator was given {sorted(ignored)}, so the update ignores that.",
+                stacklevel=3,
+            )
 
         stream = self.update_stream
         assert stream is not None
@@ -175,7 +209,9 @@ class _GraphDispatchMode(TorchDispatchMode):
             record.event.record(stream)
 
     @staticmethod
-    def _update(stream: streams.Stream, record: _GraphDispatchRecord, change: Mapping[str, Any]) -> None:
+    def _update(
+        stream: streams.Stream, record: _GraphDispatchRecord, change: Mapping[str, Any]
+    ) -> None:
         before = list(record.args), dict(record.kwargs)
         record.kwargs.update((key, change[key]) for key in change.keys() & record.kwargs.keys())
         _HANDLERS[record.op_cache_entry.__name__].update_args(record, change)

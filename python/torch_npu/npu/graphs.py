@@ -66,7 +66,9 @@ class NPUGraph(_C._NPUGraph):
     def register_generator_state(self, generator: torch.Generator) -> None:
         """Does nothing, as upstream: a capture finds the generators that it uses."""
 
-    def super_kernel_optimize(self, optimize_options: Any = None, debug_options: Any = None) -> None:
+    def super_kernel_optimize(
+        self, optimize_options: Any = None, debug_options: Any = None
+    ) -> None:
         raise not_supported("softnpu does not implement NPUGraph.super_kernel_optimize.")
 
 
@@ -94,7 +96,9 @@ class graph:
 
     def __enter__(self) -> None:
         if is_current_stream_capturing():
-            raise not_supported("Cannot begin a capture during NPU graph capture: captures cannot be nested.")
+            raise not_supported(
+                "Cannot begin a capture during NPU graph capture: captures cannot be nested."
+            )
         devices.synchronize()
         memory.empty_cache()
         memory.host_empty_cache()
@@ -117,7 +121,11 @@ class graph:
 
 
 def make_graphed_callables(
-    callables: Any, sample_args: Any, num_warmup_iters: int = 3, allow_unused_input: bool = False, pool: Pool | None = None
+    callables: Any,
+    sample_args: Any,
+    num_warmup_iters: int = 3,
+    allow_unused_input: bool = False,
+    pool: Pool | None = None,
 ) -> Any:
     """`torch.cuda.make_graphed_callables`, for this device."""
     # PyTorch's own function, with the few names that mean CUDA bound to ours.
@@ -128,9 +136,13 @@ def make_graphed_callables(
         "graph_pool_handle": graph_pool_handle,
     }
     original = torch.cuda.make_graphed_callables
-    rebound = types.FunctionType(original.__code__, original.__globals__ | names, argdefs=original.__defaults__)
+    rebound = types.FunctionType(
+        original.__code__, original.__globals__ | names, argdefs=original.__defaults__
+    )
     if torch.is_autocast_enabled("npu") and torch.is_autocast_cache_enabled():
-        raise RuntimeError("make_graphed_callables does not support the autocast caching: set cache_enabled=False.")
+        raise RuntimeError(
+            "make_graphed_callables does not support the autocast caching: set cache_enabled=False."
+        )
     try:
         return rebound(callables, sample_args, num_warmup_iters, allow_unused_input, pool)
     except AssertionError as error:

@@ -26,7 +26,9 @@ def graph_task_update_end(stream: torch.Stream) -> None:
     _C.end_update(stream)
 
 
-def update_group(stream: torch.Stream, handle: _C._NPUTaskGroupHandle, call: Callable[[], Any]) -> Any:
+def update_group(
+    stream: torch.Stream, handle: _C._NPUTaskGroupHandle, call: Callable[[], Any]
+) -> Any:
     """A whole update. `stream` must be current. If the call raises, the group stays as it was."""
     _C.begin_update(stream, handle)
     try:
@@ -39,7 +41,11 @@ def update_group(stream: torch.Stream, handle: _C._NPUTaskGroupHandle, call: Cal
 
 
 def _npu_fused_infer_attention_score_out_graph(
-    stream: torch.Stream, handle: _C._NPUTaskGroupHandle, event: streams.ExternalEvent, *args: Any, **kwargs: Any
+    stream: torch.Stream,
+    handle: _C._NPUTaskGroupHandle,
+    event: streams.ExternalEvent,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     with streams.stream(stream):
         attend = torch.ops.npu.npu_fused_infer_attention_score.out
@@ -49,4 +55,6 @@ def _npu_fused_infer_attention_score_out_graph(
 
 
 # Upstream keeps it in its extension module.
-vars(_C)[_npu_fused_infer_attention_score_out_graph.__name__] = _npu_fused_infer_attention_score_out_graph
+vars(_C)[_npu_fused_infer_attention_score_out_graph.__name__] = (
+    _npu_fused_infer_attention_score_out_graph
+)

@@ -3,6 +3,7 @@
 import re
 
 from torch_npu.npu.devices import device_index as _get_device_index
+from torch_npu.npu.devices import get_device_name
 from torch_npu.utils import get_cann_version
 
 __all__ = ["_get_device_index", "_is_gte_cann_version", "get_cann_version"]
@@ -20,3 +21,11 @@ def _release(version: str) -> tuple[int, int, int]:
 
 def _is_gte_cann_version(version: str, module: str = "CANN") -> bool:
     return _release(get_cann_version(module)) >= _release(version)
+
+
+def short_soc_name() -> str:
+    """The chip's family, as upstream's tests and specs spell it: "Ascend910B", "Ascend910_93"."""
+    name = get_device_name(0)
+    return name[
+        : 12 if name.startswith("Ascend910_") else 9 if name.startswith("Ascend950") else 10
+    ]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from torch_npu import npu
-from torch_npu.npu.utils import _is_gte_cann_version
+from torch_npu.npu.utils import _is_gte_cann_version, short_soc_name
 
 Test = Callable[..., Any]
 
@@ -101,16 +101,11 @@ def skip_unless(holds: Callable[[], bool], reason: str) -> Callable[[Test], Test
     return decorate
 
 
-def _chip_key() -> str:
-    name = npu.get_device_name(0)
-    return name[
-        : 12 if name.startswith("Ascend910_") else 9 if name.startswith("Ascend950") else 10
-    ]
-
-
 def SupportedDevices(supported_devices: Sequence[str]) -> Callable[[Test], Test]:
     """Skips the test unless the chip's family, such as "Ascend910_93", is listed."""
-    return skip_unless(lambda: _chip_key() in supported_devices, f"Only run on {supported_devices}")
+    return skip_unless(
+        lambda: short_soc_name() in supported_devices, f"Only run on {supported_devices}"
+    )
 
 
 def SkipIfNotGteCANNVersion(base_version: str, module: str = "CANN") -> Callable[[Test], Test]:

@@ -1,0 +1,1 @@
+"""`softnpu golden`: checks operators against their authors' golden specs."""

@@ -1,0 +1,103 @@
+"""The table, and the JUnit and JSON files."""
+
+import dataclasses
+import json
+import math
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+from xml.etree import ElementTree
+
+from softnpu.golden.result import PATHWAYS, STATUSES, Result
+
+JSON_VERSION = 1
+_MOST_SHOWN = 20
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer a terminal, nor hold what XML forbids."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def _tally(results: Sequence[Result]) -> str:
+    counts = Counter(result.status for result in results)
+    if set(counts) == {"absent"}:
+        return "absent"
+    return ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status])
+
+
+def summary(results: Sequence[Result]) -> str:
+    cells: dict[tuple[str, str], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        if result.pathway:
+            cells[result.op, result.dtype][result.pathway].append(result)
+    pathways = [name for name in PATHWAYS if any(name in row for row in cells.values())]
+    rows = [["operator", "dtype", *pathways]] if cells else []
+    rows += [[*key, *(_tally(row[name]) for name in pathways)] for key, row in cells.items()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    parts = ["\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
+
+    bad = sorted(
+        (result for result in results if result.is_bad), key=lambda result: bool(result.pathway)
+    )
+    for result in bad[:_MOST_SHOWN]:
+        title = ", ".join(filter(None, (result.op, result.dtype, result.pathway, result.case)))
+        parts.append(f"{result.status.upper()} {title}\n" + textwrap.indent(_details(result), "  "))
+    if len(bad) > _MOST_SHOWN:
+        parts.append(f"And {len(bad) - _MOST_SHOWN} more, which --json and --junit list.")
+    parts.append(
+        "\n".join(
+            dict.fromkeys(
+                f"absent: {result.message}" for result in results if result.status == "absent"
+            )
+        )
+    )
+    ran = [result for result in results if result.status != "absent"]
+    parts.append(_tally(ran) or "Nothing could run.")
+    return printable("\n\n".join(filter(None, parts)))
+
+
+def _details(result: Result) -> str:
+    return f"{result.message}\nrepeat: {result.command}"
+
+
+def as_json(results: Sequence[Result]) -> str:
+    def finite(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {
+            key: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+            for key, value in fields
+        }
+
+    rows = [dataclasses.asdict(result, dict_factory=finite) for result in results]
+    return json.dumps({"version": JSON_VERSION, "results": rows}, indent=1) + "\n"
+
+
+def as_junit(results: Sequence[Result]) -> str:
+    tags = {"failed": "failure", "error": "error", "absent": "skipped"}
+    counts = Counter(result.status for result in results)
+    totals = {
+        "tests": len(results),
+        "failures": counts["failed"],
+        "errors": counts["error"],
+        "skipped": counts["absent"],
+    }
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(
+        root, "testsuite", {key: str(value) for key, value in totals.items()}, name="softnpu golden"
+    )
+    for result in results:
+        group = ".".join(filter(None, (result.op, result.pathway))) or result.spec
+        case = ElementTree.SubElement(
+            suite,
+            "testcase",
+            classname=printable(group),
+            name=printable(f"{result.dtype} {result.case}".strip() or "spec"),
+        )
+        if result.status in tags:
+            outcome = ElementTree.SubElement(
+                case, tags[result.status], message=printable(result.message)
+            )
+            outcome.text = printable(_details(result)) if result.is_bad else None
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode") + "\n"
