@@ -9,6 +9,7 @@
 #include "backend/format/relayout.h"
 #include "backend/launch.h"
 #include "backend/memory.h"
+#include "backend/refusals.h"
 #include "backend/tensors.h"
 #include "runtime/capture.h"
 #include "runtime/event.h"
@@ -28,6 +29,12 @@ auto copier(at::Tensor target, at::Tensor source) {
 
 // Between devices, the copy comes after the earlier work of both and before the later.
 void copy_on_devices(const at::Tensor& target, const at::Tensor& source) {
+  // Moving bytes is known to fail only where it needs a kernel for too many axes.
+  if (target.dtype() != source.dtype() ||
+      (target.dim() > kMostAxes && !(target.is_contiguous() && source.is_contiguous()))) {
+    check_against_chip("aten::copy_", source);
+    check_against_chip("aten::copy_", target);
+  }
   Launch launch("CopyDeviceToDevice", source);
   Stream& receiver = current_stream(target.device().index());
   const bool crosses = &receiver != &launch.stream();
@@ -134,6 +141,7 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
                    std::optional<at::Layout> layout, std::optional<at::Device> device,
                    std::optional<bool> pin_memory, bool non_blocking,
                    std::optional<at::MemoryFormat> memory_format) {
+  check_memory_format(memory_format);
   if (dtype == at::kDouble && self.scalar_type() != at::kDouble && !device && !layout) {
     TORCH_WARN_ONCE("Device do not support double dtype now, so this cast gives float32.");
     dtype = at::kFloat;

@@ -14,16 +14,6 @@ namespace {
 
 std::atomic<c10::CaptureId_t> handles_made = 0;
 
-std::shared_ptr<const MemoryPool> pool_named(c10::MempoolId_t handle) {
-  static std::mutex mutex;
-  static std::map<c10::MempoolId_t, std::weak_ptr<const MemoryPool>> pools;
-  const std::lock_guard lock(mutex);
-  std::erase_if(pools, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<const MemoryPool> pool = pools[handle].lock();
-  if (!pool) pools[handle] = pool = std::make_shared<const MemoryPool>();
-  return pool;
-}
-
 void check_environment() {
   if (environment("TASK_QUEUE_ENABLE") == "2") {
     refuse(ErrorCode::kNotSupported,
@@ -38,6 +28,16 @@ void check_environment() {
 }
 
 }  // namespace
+
+std::shared_ptr<const MemoryPool> pool_named(c10::MempoolId_t handle) {
+  static std::mutex mutex;
+  static std::map<c10::MempoolId_t, std::weak_ptr<const MemoryPool>> pools;
+  const std::lock_guard lock(mutex);
+  std::erase_if(pools, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<const MemoryPool> pool = pools[handle].lock();
+  if (!pool) pools[handle] = pool = std::make_shared<const MemoryPool>();
+  return pool;
+}
 
 c10::MempoolId_t new_pool_handle() {
   return {0, ++handles_made};

@@ -1,6 +1,7 @@
 #include "backend/guard.h"
 
 #include "backend/handles.h"
+#include "backend/limits.h"
 #include "backend/memory.h"
 #include "runtime/capture.h"
 #include "runtime/event.h"
@@ -82,6 +83,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return Capture::on(from_torch(stream)) != nullptr;
   }
   void synchronizeStream(const c10::Stream& stream) const override {
+    note_synchronization();
     Runtime::get().scheduler().synchronize(from_torch(stream));
   }
   void recordDataPtrOnStream(const c10::DataPtr& data, const c10::Stream& stream) const override {

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/checking.h"
 #include "backend/memory.h"
 
 namespace softnpu {
@@ -32,32 +33,6 @@ void check_within_storage(std::string_view name, const at::Tensor& tensor) {
                 needed, " bytes of storage, but its storage has ", tensor.storage().nbytes(),
                 ". Was the storage resized or freed?");
   }
-}
-
-Access access_to(const at::Tensor& tensor, Access::Mode mode) {
-  const c10::DataPtr& data = tensor.storage().data_ptr();
-  const std::int64_t item = tensor.element_size();
-  Access access{.segment = segment_of(data),
-                .start = untagged(data.get()) + tensor.storage_offset() * item,
-                .bytes = tensor.nbytes(),
-                .mode = mode};
-  if (tensor.is_non_overlapping_and_dense()) return access;
-
-  c10::SmallVector<Access::Repeat, 6> axes;
-  for (std::int64_t axis = 0; axis < tensor.dim(); ++axis) {
-    if (tensor.size(axis) > 1 && tensor.stride(axis) > 0) {
-      axes.push_back({tensor.size(axis), tensor.stride(axis) * item});
-    }
-  }
-  std::sort(axes.begin(), axes.end(), [](const auto& left, const auto& right) {
-    return left.stride_bytes < right.stride_bytes;
-  });
-  std::int64_t run = item;
-  const auto* outer = axes.begin();
-  for (; outer != axes.end() && outer->stride_bytes == run; ++outer) run *= outer->count;
-  access.bytes = static_cast<std::size_t>(run);
-  access.repeats.assign(outer, std::as_const(axes).end());
-  return access;
 }
 
 at::Tensor snapshot(const at::Tensor& tensor) {
@@ -105,7 +80,9 @@ at::Tensor Launch::writes(const at::Tensor& tensor) {
 
 at::Tensor Launch::reads(const at::Tensor& tensor) {
   if (!tensor.defined()) return tensor;
-  return tensor.is_cpu() ? snapshot(tensor) : alias(tensor, Access::Mode::kRead);
+  if (!tensor.is_cpu()) return alias(tensor, Access::Mode::kRead);
+  if (is_checking()) note_host_use(task_.name, tensor, Access::Mode::kRead);
+  return snapshot(tensor);
 }
 
 at::Tensor Launch::reads(const std::optional<at::Tensor>& tensor) {

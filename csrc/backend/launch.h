@@ -4,12 +4,14 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/SmallVector.h>
 
 #include <string_view>
 #include <utility>
 
+#include "backend/limits.h"
 #include "runtime/runtime.h"
 
 namespace softnpu {
@@ -23,6 +25,7 @@ class HostScope {
 
  private:
   c10::impl::ForceDispatchKeyGuard keys_;
+  at::DisableRecordFunctionGuard unobserved_;  // Profilers and the checker see the task instead.
 };
 
 // A CPU tensor with the dtype, sizes, strides, offset and lazy flags of `like`.
@@ -63,11 +66,12 @@ class Launch {
   // Synchronises the stream and runs the body now; what it throws reaches the caller.
   template <typename Body>
   void run_and_wait(const Body& body) {
+    note_synchronization();
     task_.body = [&] {
       const HostScope scope;
       body();
     };
-    Runtime::get().scheduler().launch_and_wait(stream_, task_);
+    Runtime::get().scheduler().launch_and_wait(stream_, std::move(task_));
   }
 
  private:

@@ -35,6 +35,14 @@ void detail::doubt(const std::string& cause) {
   if (limits() != Limits::kOff) warn_once(cause + " It runs here, but may not on the chip.");
 }
 
+std::atomic<int> sync_debug_mode = 0;
+
+void note_synchronization() {
+  constexpr const char* kComplaint = "called a synchronizing NPU operation";
+  if (sync_debug_mode == 2) throw Error(ErrorCode::kNotSupported, kComplaint);
+  if (sync_debug_mode == 1) warning_hook.load()(kComplaint);
+}
+
 void warn_once(const std::string& text) {
   static std::mutex mutex;
   static std::unordered_set<std::string> warned;

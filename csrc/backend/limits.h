@@ -1,6 +1,7 @@
 // What happens to a call that softnpu could run and the chip could not, or might not.
 #pragma once
 
+#include <atomic>
 #include <string>
 
 #include "runtime/error.h"
@@ -24,6 +25,11 @@ template <typename... Parts>
 void doubt(const Parts&... parts) {
   detail::doubt(concat(parts...));
 }
+
+// torch.npu.set_sync_debug_mode: 0 does nothing at a call that waits for the device, 1 warns, 2
+// throws.
+extern std::atomic<int> sync_debug_mode;
+void note_synchronization();
 
 // Warns the first time that it is given this text.
 void warn_once(const std::string& text);

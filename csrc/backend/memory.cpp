@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "backend/checking.h"
 #include "backend/handles.h"
 
 namespace softnpu {
@@ -51,7 +52,10 @@ c10::CachingAllocator::StatArray to_torch(const PoolCounters& pools) {
 class DeviceAllocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
-    return allocate_on(current_stream(current_device()), bytes);
+    Stream& stream = current_stream(current_device());
+    c10::DataPtr data = allocate_on(stream, bytes);
+    poison(data, stream);
+    return data;
   }
   void copy_data(void* target, const void* source, std::size_t bytes) const override {
     if (bytes > 0) launch_memcpy(current_stream(device_of(target)), target, source, bytes);
@@ -108,7 +112,12 @@ class DeviceAllocator final : public c10::DeviceAllocator {
 class PinnedAllocator final : public at::HostAllocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
-    return allocate_from(allocator(), bytes, nullptr, c10::kCPU);
+    c10::DataPtr data = allocate_from(allocator(), bytes, nullptr, c10::kCPU);
+    if (data && Runtime::get().scheduler().checker() != nullptr) {
+      watch_host_operators();
+      allocator().poison(*block_of(data), nullptr);
+    }
+    return data;
   }
   void copy_data(void* target, const void* source, std::size_t bytes) const override {
     default_copy_data(target, source, bytes);
@@ -156,13 +165,19 @@ c10::DataPtr allocate_on(Stream& stream, std::size_t bytes) {
                        npu_device(stream.device()));
 }
 
-std::shared_ptr<const Segment> segment_of(const c10::DataPtr& data) {
-  if (const auto* block = data.cast_context<Block>(&free_block)) return block->segment;
-  return owner_of(data.get()).find_segment(data.get());
+void poison(const c10::DataPtr& data, Stream& stream) {
+  if (const auto* block = data.cast_context<Block>(&free_block))
+    block->owner->poison(*block, &stream);
+}
+
+Access access_at(const c10::DataPtr& data) {
+  if (const auto* block = data.cast_context<Block>(&free_block))
+    return {block->segment, block->allocation};
+  return owner_of(data.get()).access_at(data.get());
 }
 
 bool is_pinned(const void* address) {
-  return Runtime::started() && Runtime::get().pinned_allocator().find_segment(address) != nullptr;
+  return Runtime::started() && Runtime::get().pinned_allocator().find(address) != nullptr;
 }
 
 void record_stream(const c10::DataPtr& data, Stream& stream) {
@@ -171,10 +186,10 @@ void record_stream(const c10::DataPtr& data, Stream& stream) {
 
 void launch_memcpy(Stream& stream, void* target, const void* source, std::size_t bytes) {
   const auto access = [&](const void* address, Access::Mode mode) {
-    return Access{.segment = owner_of(address).find_segment(address),
-                  .start = untagged(address),
-                  .bytes = bytes,
-                  .mode = mode};
+    Access found = owner_of(address).access_at(address);
+    found.footprint = {untagged(address), bytes};
+    found.mode = mode;
+    return found;
   };
   Runtime::get().scheduler().launch(
       stream,

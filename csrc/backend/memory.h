@@ -20,8 +20,11 @@ at::HostAllocator& pinned_allocator();
 // Memory that is ordered by `stream`, on its device.
 c10::DataPtr allocate_on(Stream& stream, std::size_t bytes);
 
-// The mapping behind device or pinned memory; null for any other memory.
-std::shared_ptr<const Segment> segment_of(const c10::DataPtr& data);
+// Fills what allocate_on just gave with NaN, if the checker is on.
+void poison(const c10::DataPtr& data, Stream& stream);
+
+// An access with no footprint yet. Its segment is null unless this is device or pinned memory.
+Access access_at(const c10::DataPtr& data);
 bool is_pinned(const void* address);
 
 // Keeps device or pinned memory from reuse until `stream` is done with it.

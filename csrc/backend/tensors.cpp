@@ -33,8 +33,9 @@ at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype, c10::DispatchKe
                                                   c10::scalarTypeToTypeMeta(dtype));
 }
 
-// torch.use_deterministic_algorithms promises this of uninitialised memory.
-at::Tensor filled_if_deterministic(at::Tensor tensor) {
+// torch.use_deterministic_algorithms and the checker each promise to fill uninitialised memory.
+at::Tensor filled_if_promised(at::Tensor tensor) {
+  poison(tensor.storage().data_ptr(), current_stream(tensor.device().index()));
   const at::Context& context = at::globalContext();
   if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory()) {
     at::native::fill_empty_deterministic_(tensor);
@@ -46,8 +47,8 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
                          std::optional<at::ScalarType> dtype, std::optional<at::Layout> layout,
                          std::optional<at::Device> device, std::optional<bool> pin_memory) {
   at::detail::check_size_nonnegative(sizes);
-  return filled_if_deterministic(empty_on(stream_for_new_tensor(layout, device, pin_memory), sizes,
-                                          strides, c10::dtype_or_default(dtype)));
+  return filled_if_promised(empty_on(stream_for_new_tensor(layout, device, pin_memory), sizes,
+                                     strides, c10::dtype_or_default(dtype)));
 }
 
 at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
@@ -60,7 +61,7 @@ at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
   at::Tensor tensor =
       tensor_over(storage_on(stream, bytes, plain_layout(sizes, type)), sizes, type);
   if (memory_format) tensor.unsafeGetTensorImpl()->empty_tensor_restride(*memory_format);
-  return filled_if_deterministic(std::move(tensor));
+  return filled_if_promised(std::move(tensor));
 }
 
 at::Tensor efficient_zeros(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
@@ -158,6 +159,7 @@ void resize_storage(c10::StorageImpl& storage, std::size_t bytes) {
   convert_to_base_format(storage);
   Stream& stream = current_stream(storage.device().index());
   c10::DataPtr moved = allocate_on(stream, bytes);
+  poison(moved, stream);
   if (const std::size_t kept = std::min(bytes, storage.nbytes()); kept > 0) {
     record_stream(storage.data_ptr(), stream);
     launch_memcpy(stream, moved.get(), storage.data(), kept);

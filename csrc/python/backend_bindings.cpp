@@ -38,6 +38,8 @@ void bind_options(py::module_& module) {
     for (const auto& [name, value] : options) set_option(name, value);
   });
   module.def("_npu_getOption", [](const std::string& name) { return py::bytes(option(name)); });
+  module.def("sync_debug_mode", [] { return sync_debug_mode.load(); });
+  module.def("set_sync_debug_mode", [](int mode) { sync_debug_mode = mode; });
   module.def("_npu_is_jit_compile_false", [] { return !compiles_on_demand(); });
 }
 

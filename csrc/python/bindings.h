@@ -7,8 +7,10 @@ namespace softnpu {
 
 void bind_runtime(pybind11::module_& module);
 void bind_backend(pybind11::module_& module);
+void bind_memory(pybind11::module_& module);
 void bind_graphs(pybind11::module_& module);
 void bind_callbacks(pybind11::module_& module);
+void report_call_sites();
 
 class Stream;
 // From a torch.Stream.

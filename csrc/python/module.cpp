@@ -30,8 +30,10 @@ PYBIND11_MODULE(_C, module) {
   softnpu::set_wait_hook(softnpu::nap_without_the_gil);
   // Earlier than the runtime's own exit handler, so no task runs while PyTorch is torn down.
   Py_AtExit(softnpu::Runtime::shut_down);
+  softnpu::report_call_sites();
   softnpu::bind_runtime(module);
   softnpu::bind_backend(module);
+  softnpu::bind_memory(module);
   softnpu::bind_graphs(module);
   softnpu::bind_callbacks(module);
 }

@@ -2,6 +2,7 @@
 
 #include <pybind11/stl.h>
 
+#include "acl/handles.h"
 #include "python/bindings.h"
 #include "runtime/event.h"
 #include "runtime/runtime.h"
@@ -31,44 +32,22 @@ void bind_devices(py::module_& module) {
   module.def("in_bad_fork", &Runtime::in_bad_fork);
   module.attr("MAX_DEVICES") = kMaxDevices;
   module.def("device_count", &device_count);
+  module.def("_npu_getDeviceCount", &device_count);
   module.def("current_device", &current_device);
   module.def("set_device", &set_current_device);
   module.def("device_memory", [] {
     return Runtime::started() ? Runtime::get().settings().device_memory
                               : read_settings().device_memory;
   });
-  module.def("memory_limit",
-             [](int device) { return Runtime::get().device(device).allocator().limit(); });
-  module.def("set_memory_limit", [](int device, std::size_t bytes) {
-    Runtime::get().device(device).allocator().set_limit(bytes);
-  });
-}
-
-py::dict host_memory_stats() {
-  const MemoryStats stats = Runtime::get().pinned_allocator().stats();
-  const auto as_dict = [](const PoolCounters& counters) {
-    const Counter& all = counters.all;
-    return py::dict(py::arg("current") = all.current, py::arg("peak") = all.peak,
-                    py::arg("allocated") = all.allocated, py::arg("freed") = all.freed);
-  };
-  return py::dict(py::arg("allocations") = as_dict(stats.reserved.count),
-                  py::arg("allocated_bytes") = as_dict(stats.reserved.bytes),
-                  py::arg("active_requests") = as_dict(stats.active.count),
-                  py::arg("active_bytes") = as_dict(stats.active.bytes),
-                  py::arg("num_host_alloc") = stats.reserved.count.all.allocated,
-                  py::arg("num_host_free") = stats.reserved.count.all.freed);
-}
-
-void bind_host_memory(py::module_& module) {
-  module.def("host_memory_stats", &host_memory_stats);
-  module.def("reset_peak_host_memory_stats",
-             [] { Runtime::get().pinned_allocator().reset_peak_stats(); });
-  module.def("reset_accumulated_host_memory_stats",
-             [] { Runtime::get().pinned_allocator().reset_accumulated_stats(); });
 }
 
 void bind_streams(py::module_& module) {
   module.def("current_stream_id", [](int device) { return current_stream(device).id(); });
+  module.def("stream_with_handle", [](std::uintptr_t handle) {
+    const Stream& stream =
+        acl::stream_of(reinterpret_cast<void*>(handle));  // NOLINT(performance-no-int-to-ptr)
+    return std::pair(stream.device(), stream.id());
+  });
   module.def("set_stream", [](const py::handle& stream) { set_current_stream(to_stream(stream)); });
   py::class_<ExternalEvent>(module, "ExternalEvent")
       .def(py::init([] { return ExternalEvent(Runtime::get().scheduler()); }))
@@ -103,13 +82,13 @@ Stream& to_stream(const py::handle& stream) {
 void bind_runtime(py::module_& module) {
   py::enum_<ErrorCode>(module, "ErrorCode")
       .value("BAD_PARAMETER", ErrorCode::kBadParameter)
+      .value("BAD_TYPE", ErrorCode::kBadType)
       .value("BAD_VALUE", ErrorCode::kBadValue)
       .value("NOT_SUPPORTED", ErrorCode::kNotSupported)
       .value("UNAVAILABLE", ErrorCode::kUnavailable);
   module.def("error_suffix", &error_suffix);
   bind_chip(module);
   bind_devices(module);
-  bind_host_memory(module);
   bind_streams(module);
   bind_trace(module);
 }

@@ -20,6 +20,8 @@ constexpr std::size_t kSharedSegment = 20 * kMiB;
 constexpr std::size_t kSmallestOwnSegment = 10 * kMiB;
 constexpr std::size_t kExbibyte = std::size_t{1} << 60;
 
+thread_local std::shared_ptr<const MemoryPool> this_threads_pool;
+
 std::size_t round_up(std::size_t size, std::size_t unit) {
   return (size + unit - 1) / unit * unit;
 }
@@ -81,6 +83,7 @@ Block& Allocator::allocate(std::size_t bytes, const Stream* stream) {
 void Allocator::free(Block& block) {
   const std::lock_guard lock(mutex_);
   stats_.allocated.remove(block.pool, block.size);
+  if (block.allocation && block.holders.empty()) scheduler_.checker()->freed(*block.allocation);
   if (block.other_uses.empty() && block.holders.empty()) return recycle(&block);
   for (Position& use : block.other_uses) use = use.stream->end();
   block.state = Block::State::kAwaitingStreams;
@@ -104,19 +107,34 @@ void Allocator::record_stream(Block& block, Stream& stream) {
   }
 }
 
-Block* Allocator::find(const void* address) {
+void Allocator::erase_stream(Block& block, const Stream& stream) {
   const std::lock_guard lock(mutex_);
-  Block* block = first_block_of_segment(address);
-  while (block != nullptr && untagged(address) >= block->start + block->size) {
-    block = block->next.get();
-  }
-  return block;
+  std::erase_if(block.other_uses, [&](const Position& use) { return use.stream == &stream; });
 }
 
-std::shared_ptr<const Segment> Allocator::find_segment(const void* address) {
+std::shared_ptr<const MemoryPool> Allocator::use_pool(std::shared_ptr<const MemoryPool> pool) {
+  return std::exchange(this_threads_pool, std::move(pool));
+}
+
+Block* Allocator::find(const void* address) {
   const std::lock_guard lock(mutex_);
-  const Block* block = first_block_of_segment(address);
-  return block != nullptr ? block->segment : nullptr;
+  return block_at(address);
+}
+
+Access Allocator::access_at(const void* address) {
+  const std::lock_guard lock(mutex_);
+  const Block* block = block_at(address);
+  return block != nullptr ? Access{block->segment, block->allocation} : Access{};
+}
+
+void Allocator::poison(const Block& block, Stream* stream) {
+  Checker* checker = scheduler_.checker();
+  if (checker == nullptr) return;
+  const auto fill = [checker, segment = block.segment, allocation = block.allocation,
+                     start = block.start,
+                     bytes = block.requested] { checker->poison(*allocation, start, bytes); };
+  // The block's last owner may still have work queued on this stream.
+  stream != nullptr ? scheduler_.launch_unseen(*stream, {.name = "Poison", .body = fill}) : fill();
 }
 
 void Allocator::empty_cache() {
@@ -175,8 +193,15 @@ std::size_t Allocator::limit() {
   return limit_;
 }
 
+void Allocator::for_each_segment(const std::function<void(const Block&)>& visit) {
+  const std::lock_guard lock(mutex_);
+  forget_dead_pools();
+  for (const auto& [base, first] : segments_) visit(*first);
+}
+
 MemoryStats Allocator::stats() {
   const std::lock_guard lock(mutex_);
+  forget_dead_pools();
   return stats_;
 }
 
@@ -194,7 +219,8 @@ void Allocator::reset_accumulated_stats() {
 Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
   const std::size_t size = rounded(bytes);
   const Pool pool = size <= kLargestSmallBlock ? Pool::kSmall : Pool::kLarge;
-  const auto graph_pool = stream != nullptr ? scheduler_.pool_of(*stream) : nullptr;
+  auto graph_pool = stream != nullptr ? scheduler_.pool_of(*stream) : nullptr;
+  if (!graph_pool && stream != nullptr) graph_pool = this_threads_pool;
   Block wanted{.size = size,
                .stream = stream,
                .pool = pool,
@@ -210,6 +236,10 @@ Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
   split(*block, size);
   block->state = Block::State::kAllocated;
   block->requested = bytes;
+  if (scheduler_.checker() != nullptr) {
+    block->allocation = std::make_shared<Allocation>();
+    block->allocation->in_graph_pool = graph_pool != nullptr;
+  }
   stats_.allocated.add(pool, block->size);
   stats_.active.add(pool, block->size);
   stats_.requested.add(pool, bytes);
@@ -285,8 +315,12 @@ void Allocator::recycle(Block* block) {
 
 void Allocator::recycle_finished() {
   std::erase_if(awaiting_streams_, [&](Block* block) {
-    std::erase_if(block->other_uses,
-                  [](const Position& use) { return use.stream->reached(use.tasks); });
+    std::erase_if(block->other_uses, [&](const Position& use) {
+      if (!use.stream->reached(use.tasks)) return false;
+      if (Checker* checker = scheduler_.checker())
+        checker->waited_for(*use.stream, block->start, block->size);
+      return true;
+    });
     if (!block->other_uses.empty()) return false;
     recycle(block);
     return true;
@@ -303,12 +337,14 @@ void Allocator::remove_from_cache(Block& block) {
   if (is_split(block)) stats_.inactive_split.remove(block.pool, block.size);
 }
 
-Block* Allocator::first_block_of_segment(const void* address) {
+Block* Allocator::block_at(const void* address) {
   if (device_of(address) != options_.device) return nullptr;
   const auto after = segments_.upper_bound(untagged(address));
   if (after == segments_.begin()) return nullptr;
-  Block* first = std::prev(after)->second.get();
-  return untagged(address) < first->start + first->segment->size() ? first : nullptr;
+  Block* block = std::prev(after)->second.get();
+  if (untagged(address) >= block->start + block->segment->size()) return nullptr;
+  while (untagged(address) >= block->start + block->size) block = block->next.get();
+  return block;
 }
 
 std::size_t Allocator::rounded(std::size_t bytes) const {

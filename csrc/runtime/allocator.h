@@ -40,6 +40,7 @@ struct Block {
   State state = State::kFree;
   std::vector<Position> other_uses;
   std::vector<std::weak_ptr<const MemoryPool>> holders;
+  std::shared_ptr<Allocation> allocation;  // Its latest, if the checker is on.
   Block* previous = nullptr;
   std::unique_ptr<Block> next;
 
@@ -63,10 +64,17 @@ class Allocator {
   void free(Block& block);
   // Keeps the block from reuse until `stream` has done all that is queued when it is freed.
   void record_stream(Block& block, Stream& stream);
+  // Takes that back, for a caller that has ordered the streams itself.
+  void erase_stream(Block& block, const Stream& stream);
+  // Until called with null, this thread's device memory comes from the pool. Gives the one before.
+  static std::shared_ptr<const MemoryPool> use_pool(std::shared_ptr<const MemoryPool> pool);
   // The block, in any state, that contains the address; null if there is none.
   Block* find(const void* address);
-  // The same block's segment. Unlike the block, it stays valid while others allocate and free.
-  std::shared_ptr<const Segment> find_segment(const void* address);
+  // An access to that block, with no footprint yet. Unlike the block, it stays valid while others
+  // allocate and free.
+  Access access_at(const void* address);
+  // If the checker is on, fills a new block with NaN.
+  void poison(const Block& block, Stream* stream);
 
   // Waits for blocks that other streams still use, and releases every unused segment.
   void empty_cache();
@@ -79,6 +87,8 @@ class Allocator {
   void set_limit(std::size_t bytes);
   std::size_t limit();
 
+  // Shows `visit` the first block of each segment. It must not call the allocator.
+  void for_each_segment(const std::function<void(const Block&)>& visit);
   MemoryStats stats();
   void reset_peak_stats();
   void reset_accumulated_stats();
@@ -98,7 +108,7 @@ class Allocator {
   void recycle_finished();
   void add_to_cache(Block& block);
   void remove_from_cache(Block& block);
-  Block* first_block_of_segment(const void* address);
+  Block* block_at(const void* address);
   std::size_t rounded(std::size_t bytes) const;
   std::size_t reserved() const;
   std::string describe_failure(std::size_t bytes) const;

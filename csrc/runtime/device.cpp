@@ -82,7 +82,12 @@ void Device::synchronize() {
   for (Stream* stream : streams) {
     if (stream->recorder != nullptr) scheduler_.synchronize(*stream, "A device synchronize");
   }
-  for (Stream* stream : streams) scheduler_.wait_until_reached(stream->end());
+  scheduler_.wait_for_device(allocator_.device());
+  // Every stream is waited for before any of them can throw.
+  for (Stream* stream : streams) {
+    scheduler_.wait_until_reached(stream->end());
+    if (Checker* checker = scheduler_.checker()) checker->observed(*stream, /*all_idle=*/false);
+  }
   for (Stream* stream : streams) scheduler_.synchronize(*stream);
 }
 

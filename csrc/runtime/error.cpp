@@ -15,6 +15,8 @@ const char* describe(ErrorCode code) {
   switch (code) {
     case ErrorCode::kBadParameter:
       return "PTA invalid parameter";
+    case ErrorCode::kBadType:
+      return "PTA invalid type";
     case ErrorCode::kBadValue:
       return "PTA invalid value";
     case ErrorCode::kBadPointer:
@@ -33,6 +35,12 @@ const char* describe(ErrorCode code) {
       return "OPS invalid parameter";
     case ErrorCode::kOperatorNotSupported:
       return "OPS feature not supported";
+    case ErrorCode::kCollectiveBadParameter:
+      return "DIST invalid parameter";
+    case ErrorCode::kCollectiveBadType:
+      return "DIST invalid type";
+    case ErrorCode::kCollectiveNotSupported:
+      return "DIST feature not supported";
   }
   return "UNKNOWN";
 }

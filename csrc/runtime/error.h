@@ -10,6 +10,7 @@ namespace softnpu {
 // The vendor's ERRmmccc numbers: mm is the module (00 the adapter, 01 operators), ccc the cause.
 enum class ErrorCode {
   kBadParameter = 1,
+  kBadType = 2,
   kBadValue = 3,
   kBadPointer = 4,
   kInternal = 5,
@@ -19,6 +20,9 @@ enum class ErrorCode {
   kDeviceFault = 100,
   kOperatorBadParameter = 1001,
   kOperatorNotSupported = 1007,
+  kCollectiveBadParameter = 2001,
+  kCollectiveBadType = 2002,
+  kCollectiveNotSupported = 2007,
 };
 
 template <typename... Parts>

@@ -67,6 +67,7 @@ void Scheduler::Turn::release() {
 
 void Scheduler::launch(Stream& stream, Task task) {
   Trace::note({task.name, stream.device(), stream.id()});
+  if (checker_) checker_->launched(task, Checker::site());
   // A wait is exempt from blocking launches: its signal may be raised by this thread, later.
   const bool blocking = options_.launch_blocking && !task.awaits;
   {
@@ -89,6 +90,10 @@ void Scheduler::launch(Stream& stream, Task task) {
 
 void Scheduler::launch_together(std::vector<std::pair<Stream*, Task>> tasks) {
   Stream& first = *tasks.at(0).first;
+  if (checker_) {
+    const char* site = Checker::site();
+    for (auto& [stream, task] : tasks) checker_->launched(task, site);
+  }
   {
     Lock lock(mutex_);
     for (auto& [stream, task] : tasks) enqueue(*stream, std::move(task));
@@ -98,10 +103,30 @@ void Scheduler::launch_together(std::vector<std::pair<Stream*, Task>> tasks) {
   if (options_.launch_blocking) synchronize(first);
 }
 
-void Scheduler::launch_and_wait(Stream& stream, const Task& task) {
-  const Turn turn = wait_for_turn(stream, task.name);
+void Scheduler::launch_and_wait(Stream& stream, Task task) {
+  Turn turn = wait_for_turn(stream, task.name);
   Trace::note({task.name, stream.device(), stream.id()});
+  if (!checker_) return task.body();
+  checker_->launched(task, Checker::site());
+  checker_->starting(stream, task);
   task.body();
+  checker_->ran(stream, task, task);
+  checker_->observed(stream, /*all_idle=*/false);
+  turn.release();
+  report_race();
+}
+
+void Scheduler::launch_unseen(Stream& stream, Task task) {
+  if (checker_) checker_->launched(task, nullptr);
+  Lock lock(mutex_);
+  if (stream.recorder != nullptr) return;
+  if (stream.queue_.empty() && !stream.busy_) {
+    take_turn(stream);
+    run(lock, stream, task);
+    return end_turn(stream);
+  }
+  enqueue(stream, std::move(task));
+  wake_workers();
 }
 
 Scheduler::Turn Scheduler::try_turn(Stream& stream) {
@@ -129,6 +154,8 @@ void Scheduler::synchronize(Stream& stream, std::string_view purpose) {
   forbid_capture(stream, purpose);
   wait_until_reached(stream.end());
   const Lock lock(mutex_);
+  observe(stream);
+  report_race();
   report(std::exchange(stream.fault_, nullptr));
 }
 
@@ -137,7 +164,28 @@ void Scheduler::synchronize(Signal& signal) {
   forbid_capture(signal);
   demand(signal.last_queued_raise);
   block_until(lock, [&] { return signal.raised; });
+  if (checker_) checker_->observed(signal);
+  report_race();
   report(signal.fault);
+}
+
+void Scheduler::observe(const Stream& stream) {
+  if (checker_) checker_->observed(stream, backlog_.empty() && turns_held_ == 0);
+}
+
+void Scheduler::report_race() {
+  const std::string race = checker_ ? checker_->take_report() : "";
+  if (!race.empty()) throw Error(ErrorCode::kDeviceFault, race);
+}
+
+void Scheduler::wait_for_device(int device) {
+  Lock lock(mutex_);
+  std::vector<Position> ends;
+  for (Stream* stream : backlog_) {
+    if (stream->device() == device) ends.push_back(stream->end());
+  }
+  lock.unlock();
+  for (; !ends.empty(); ends.pop_back()) wait_until_reached(ends.back());
 }
 
 void Scheduler::wait_until_reached(Position position) {
@@ -151,13 +199,16 @@ bool Scheduler::query(Stream& stream) {
   forbid_capture(stream, "A query");
   const Lock lock(mutex_);
   demand(stream.end());
-  return stream.reached(stream.queued_);
+  const bool done = stream.reached(stream.queued_);
+  if (done) observe(stream);
+  return done;
 }
 
 bool Scheduler::query(Signal& signal) {
   const Lock lock(mutex_);
   forbid_capture(signal);
   demand(signal.last_queued_raise);
+  if (checker_ && signal.raised) checker_->observed(signal);
   return signal.raised;
 }
 
@@ -182,6 +233,8 @@ void Scheduler::shut_down(bool exiting) {
   for (const auto& fault : std::exchange(faults_, {})) {
     if (!fault->reported) std::cerr << "softnpu: never synchronised: " << fault->message << '\n';
   }
+  if (const std::string race = checker_ ? checker_->take_report() : ""; !race.empty())
+    std::cerr << race << '\n';
 }
 
 bool Scheduler::is_idle(const Stream& stream) const {
@@ -231,6 +284,7 @@ void Scheduler::end_turn(Stream& stream) {
 }
 
 void Scheduler::run(Lock& lock, Stream& stream, Task& task) {
+  if (checker_) checker_->starting(stream, task);
   if (task.awaits) {
     if (task.awaits->lowered_by_wait) task.awaits->raised = false;
     keep_fault(stream, task.awaits->fault);
@@ -245,6 +299,7 @@ void Scheduler::run(Lock& lock, Stream& stream, Task& task) {
     lock.lock();
     keep_fault(stream, fault);
   }
+  if (checker_) checker_->finished(stream, task);
   if (task.raises) {
     task.raises->merged = std::exchange(task.raises->raised, true);
     task.raises->raised_at = Clock::now();
@@ -263,6 +318,7 @@ std::shared_ptr<Fault> Scheduler::run_bodies(const Stream& stream, const Task& t
     } catch (const std::exception& error) {
       if (!fault) fault = make_fault(stream, step, error.what());
     }
+    if (checker_) checker_->ran(stream, task, step);
   }
   return fault;
 }
@@ -296,21 +352,31 @@ void Scheduler::work(Worker worker) {
   }
 }
 
-// The scheduling policy: streams take turns, a task at a time.
+// The scheduling policy: streams take turns a task at a time, or under the random schedule draw
+// lots.
 Stream* Scheduler::next_runnable(Worker worker) {
-  for (bool demand_grew = true; std::exchange(demand_grew, false);) {
-    for (Stream* stream : backlog_) {
-      if (stream->busy_ || stream->claimants_ > 0) continue;
-      if (options_.schedule == Schedule::kLazy && stream->reached(stream->demanded_)) continue;
-      const Task& next = stream->queue_.front();
-      if (is_held(*stream)) {
-        demand_grew |= demand(next.awaits->last_queued_raise);
-      } else if (next.worker == worker) {
-        return stream;
-      }
+  const auto is_wanted = [&](const Stream* stream) {
+    return options_.schedule == Schedule::kEager || !stream->reached(stream->demanded_);
+  };
+  for (bool demand_grew = options_.schedule != Schedule::kEager;
+       std::exchange(demand_grew, false);) {
+    for (const Stream* stream : backlog_) {
+      if (is_wanted(stream) && is_held(*stream))
+        demand_grew |= demand(stream->queue_.front().awaits->last_queued_raise);
     }
   }
-  return nullptr;
+  const bool draws =
+      options_.schedule == Schedule::kRandom && std::ranges::any_of(backlog_, is_wanted);
+  Stream* chosen = nullptr;
+  std::uint64_t candidates = 0;
+  for (Stream* stream : backlog_) {
+    if (stream->busy_ || stream->claimants_ > 0 || is_held(*stream) ||
+        stream->queue_.front().worker != worker)
+      continue;
+    if (!draws && is_wanted(stream)) return stream;
+    if (draws && random_() % ++candidates == 0) chosen = stream;
+  }
+  return chosen;
 }
 
 bool Scheduler::is_held(const Stream& stream) {
@@ -322,7 +388,7 @@ bool Scheduler::is_held(const Stream& stream) {
 bool Scheduler::demand(Position position) {
   if (position.stream == nullptr || position.tasks <= position.stream->demanded_) return false;
   position.stream->demanded_ = position.tasks;
-  if (options_.schedule == Schedule::kLazy) wake_workers();
+  if (options_.schedule != Schedule::kEager) wake_workers();
   return true;
 }
 

@@ -13,10 +13,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <random>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "runtime/checker.h"
 #include "runtime/recorder.h"
 #include "runtime/settings.h"
 #include "runtime/stream.h"
@@ -46,7 +48,10 @@ class Scheduler {
     Stream* stream_;
   };
 
-  explicit Scheduler(SchedulerOptions options) : options_(options) {}
+  explicit Scheduler(SchedulerOptions options)
+      : options_(options),
+        checker_(options.check ? std::make_unique<Checker>() : nullptr),
+        random_(options.seed) {}
   ~Scheduler() { shut_down(); }
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
@@ -54,7 +59,9 @@ class Scheduler {
   // Runs the task now or later; either way, what it throws becomes the stream's fault.
   void launch(Stream& stream, Task task);
   // Synchronises, then runs the task on this thread. Its body may borrow the caller's memory.
-  void launch_and_wait(Stream& stream, const Task& task);
+  void launch_and_wait(Stream& stream, Task task);
+  // For the runtime's own chores: in the stream's order, but in no trace, capture or blocking wait.
+  void launch_unseen(Stream& stream, Task task);
 
   // Queues tasks on several streams at once. None runs on this thread, which must stay free to
   // raise the signals that they wait for.
@@ -71,6 +78,9 @@ class Scheduler {
   void synchronize(Signal& signal);
   // Waits without reporting faults.
   void wait_until_reached(Position position);
+  // The same for all of a device's streams. The last to get work is asked for first, so that under
+  // the lazy schedule a consumer that forgot to wait overtakes its producer.
+  void wait_for_device(int device);
 
   bool query(Stream& stream);
   bool query(Signal& signal);
@@ -84,6 +94,9 @@ class Scheduler {
   Lock lock() { return Lock(mutex_); }
   // Null unless the stream is being recorded.
   std::shared_ptr<const MemoryPool> pool_of(const Stream& stream);
+
+  // Null unless SOFTNPU_CHECK is on.
+  Checker* checker() const { return checker_.get(); }
 
   // A thread for tasks that block.
   Worker add_worker() { return ++last_worker_; }
@@ -105,6 +118,9 @@ class Scheduler {
   std::shared_ptr<Fault> run_bodies(const Stream& stream, const Task& task) const;
   void keep_fault(Stream& stream, const std::shared_ptr<Fault>& fault);
 
+  void observe(const Stream& stream);
+  void report_race();
+
   void work(Worker worker);
   Stream* next_runnable(Worker worker);
   static bool is_held(const Stream& stream);
@@ -114,6 +130,8 @@ class Scheduler {
   std::string describe_stall() const;
 
   const SchedulerOptions options_;
+  const std::unique_ptr<Checker> checker_;
+  std::mt19937_64 random_;
   std::mutex mutex_;
   std::condition_variable progress_made_;
   std::vector<Stream*> backlog_;  // Streams with queued tasks, the longest unserved first.

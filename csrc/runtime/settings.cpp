@@ -92,11 +92,19 @@ std::size_t read_device_memory(const Chip& chip) {
   return static_cast<std::size_t>(bytes);
 }
 
-Schedule read_schedule() {
+void read_schedule(SchedulerOptions& options) {
   const std::string_view value = environment("SOFTNPU_SCHEDULE").value_or("eager");
-  if (value == "eager") return Schedule::kEager;
-  if (value == "lazy") return Schedule::kLazy;
-  reject("SOFTNPU_SCHEDULE", value, "eager or lazy");
+  if (value == "eager" || value == "lazy") {
+    options.schedule = value == "eager" ? Schedule::kEager : Schedule::kLazy;
+    return;
+  }
+  constexpr std::string_view kRandom = "random:";
+  std::string_view rest = value.starts_with(kRandom) ? value.substr(kRandom.size()) : "";
+  const auto seed = take_number<std::uint64_t>(rest);
+  if (!seed || !rest.empty())
+    reject("SOFTNPU_SCHEDULE", value, "eager, lazy or random:SEED, such as random:7");
+  options.schedule = Schedule::kRandom;
+  options.seed = *seed;
 }
 
 Limits read_limits() {
@@ -123,7 +131,8 @@ std::set<std::string, std::less<>> read_missing_operators() {
 
 SchedulerOptions read_scheduler_options() {
   SchedulerOptions options;
-  options.schedule = read_schedule();
+  read_schedule(options);
+  options.check = read_number("SOFTNPU_CHECK", 0, 0, 1, "0 or 1") == 1;
   options.launch_blocking = read_number("ASCEND_LAUNCH_BLOCKING", 0, 0, 1, "0 or 1") == 1;
   options.stall_timeout = std::chrono::duration<double>(read_number(
       "SOFTNPU_TIMEOUT", options.stall_timeout.count(), 1e-3, 1e9, "a positive number of seconds"));

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <set>
@@ -17,12 +18,15 @@ namespace softnpu {
 inline constexpr int kMaxDevices = 16;
 
 enum class Schedule {
-  kEager,  // A task runs as soon as it can, on the caller's thread if its stream is idle.
-  kLazy,   // A task runs only once the host asks for its result.
+  kEager,   // A task runs as soon as it can, on the caller's thread if its stream is idle.
+  kLazy,    // A task runs only once the host asks for its result.
+  kRandom,  // While the host asks for any, streams advance in a seeded random order.
 };
 
 struct SchedulerOptions {
   Schedule schedule = Schedule::kEager;
+  std::uint64_t seed = 0;
+  bool check = false;
   bool launch_blocking = false;
   // How long the host may wait while nothing runs before that is reported.
   std::chrono::duration<double> stall_timeout{30};

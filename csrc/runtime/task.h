@@ -11,28 +11,14 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/segment.h"
+#include "runtime/access.h"
+#include "runtime/vector_clock.h"
 
 namespace softnpu {
 
 class Recorder;
 class Stream;
 class TaskGroup;
-
-// Memory that a task reads or writes: `bytes` from `start`, repeated along each of `repeats`.
-struct Access {
-  enum class Mode { kRead, kWrite };
-  struct Repeat {
-    std::int64_t count;
-    std::int64_t stride_bytes;
-  };
-
-  std::shared_ptr<const Segment> segment;  // Keeps the memory mapped; does not keep it allocated.
-  const std::byte* start = nullptr;
-  std::size_t bytes = 0;
-  std::vector<Repeat> repeats;
-  Mode mode = Mode::kRead;
-};
 
 // A task that threw. It travels along events to waiting streams, and is reported once.
 struct Fault {
@@ -57,12 +43,20 @@ struct Signal {
   Position last_queued_raise;
   bool merged = false;          // Its last raise found it already up.
   Recorder* capture = nullptr;  // The capture in progress that recorded it.
+  VectorClock clock;            // The checker's: what came before its raises.
 };
 
 // A task that blocks must not hold up computation, so it names another thread to run on.
 using Worker = int;
 inline constexpr Worker kExecutor = 0;
 inline constexpr Worker kCallbackThread = 1;
+
+// What the checker notes at a launch.
+struct Origin {
+  std::shared_ptr<const VectorClock> clock;
+  const char* site = nullptr;
+  std::uint64_t number = 0;
+};
 
 struct Task {
   std::string_view name;  // Must outlive the process's tasks: a literal or an interned name.
@@ -74,6 +68,7 @@ struct Task {
   std::shared_ptr<Signal> raises;
   Worker worker = kExecutor;
   std::shared_ptr<const TaskGroup> group;  // In a graph's replay, it runs in place of a body.
+  Origin origin;
 };
 
 // Consecutive tasks of a graph, with no event among them. An update replaces them, while a replay

@@ -7,34 +7,24 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from softnpu import toolkit
-
-# Option: the variable that it sets, and its help.
-_SETTINGS = {
-    "soc": ("SOFTNPU_SOC", "the chip, such as Ascend910B1 or Ascend310P3"),
-    "devices": ("SOFTNPU_DEVICES", "how many devices, from 0 to 16"),
-    "memory": ("SOFTNPU_MEMORY", "each device's memory, such as 256M or 32G"),
-}
+from softnpu import settings, toolkit
 
 
 def _parser() -> argparse.ArgumentParser:
-    settings = argparse.ArgumentParser(add_help=False)
-    for option, (variable, text) in _SETTINGS.items():
-        settings.add_argument(f"--{option}", help=f"{text} ({variable})")
+    common = argparse.ArgumentParser(add_help=False)
+    settings.add_options(common.add_argument)
 
     parser = argparse.ArgumentParser(prog="softnpu", description="A software Ascend NPU.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    info = commands.add_parser("info", parents=[settings], help="describe the device")
+    info = commands.add_parser("info", parents=[common], help="describe the device")
     info.add_argument("--cflags", action="store_true", help="print the C API's compiler flags")
     info.add_argument("--libs", action="store_true", help="print the C API's linker flags")
     info.set_defaults(handler=_info)
-    run = commands.add_parser("run", parents=[settings], help="run a command with these settings")
+    run = commands.add_parser("run", parents=[common], help="run a command with these settings")
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
     run.set_defaults(handler=_run)
     _add_golden_options(
-        commands.add_parser(
-            "golden", parents=[settings], help="check operators against golden specs"
-        )
+        commands.add_parser("golden", parents=[common], help="check operators against golden specs")
     )
     return parser
 
@@ -117,9 +107,7 @@ def _fail(message: str, status: int = 2) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    for option, (variable, _) in _SETTINGS.items():
-        if (value := getattr(arguments, option)) is not None:
-            os.environ[variable] = value
+    settings.apply(arguments)
     try:
         return int(arguments.handler(arguments))
     except (ImportError, RuntimeError) as error:

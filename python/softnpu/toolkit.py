@@ -1,8 +1,12 @@
-"""Where the C libraries and headers are installed."""
+"""What stands in for the vendor's toolkit: the C libraries, their headers and npu-smi."""
 
+import ctypes
 import importlib.metadata
 import os
+import sys
 from pathlib import Path
+
+_REPEAT_INITIALIZE = 100002
 
 
 def folder(name: str) -> Path:
@@ -27,6 +31,23 @@ def linker_flags() -> list[str]:
 
 
 def put_on_paths() -> None:
-    """Lets programs that this process starts load the libraries by name."""
-    found = [str(folder("lib")), os.environ.get("LD_LIBRARY_PATH")]
-    os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, found))
+    """Lets programs that this process starts find the libraries and npu-smi by name."""
+    for variable, first in (
+        ("LD_LIBRARY_PATH", folder("lib")),
+        ("PATH", Path(__file__).with_name("bin")),
+    ):
+        os.environ[variable] = os.pathsep.join(filter(None, [str(first), os.environ.get(variable)]))
+    os.environ["_SOFTNPU_PYTHON"] = sys.executable  # What npu-smi runs on.
+
+
+def runtime() -> ctypes.CDLL:
+    """libascendcl.so, which knows the settings and needs no PyTorch. Raises if one is bad."""
+    library = ctypes.CDLL(str(folder("lib") / "libascendcl.so"))
+    library.aclrtGetSocName.restype = library.aclGetRecentErrMsg.restype = ctypes.c_char_p
+    if (status := library.aclInit(None)) == 0:
+        library.aclFinalize()
+    elif status != _REPEAT_INITIALIZE:
+        raise RuntimeError(
+            library.aclGetRecentErrMsg().decode(errors="replace").partition("\n[ERROR]")[0]
+        )
+    return library

@@ -28,6 +28,7 @@ void allocate(int device, void** address, std::size_t size) {
   void*& result = slot(address, "address");
   require(size > 0, ACL_ERROR_INVALID_PARAM, "size must not be 0.");
   Block& block = Runtime::get().allocator(device).allocate(size, nullptr);
+  block.owner->poison(block, nullptr);
   const std::lock_guard lock(allocations().mutex);
   allocations().blocks[block.address()] = &block;
   result = block.address();
@@ -45,10 +46,8 @@ void release(const void* address, bool on_host) {
 
 Access access_to(const void* address, std::size_t count, Access::Mode mode) {
   const Block* block = block_holding(address, count, mode == Access::Mode::kWrite ? "dst" : "src");
-  return {.segment = block != nullptr ? block->segment : nullptr,
-          .start = untagged(address),
-          .bytes = count,
-          .mode = mode};
+  if (block == nullptr) return {.footprint = {untagged(address), count}, .mode = mode};
+  return {block->segment, block->allocation, {untagged(address), count}, mode};
 }
 
 Access target(void* dst, std::size_t dst_max, std::size_t count) {
@@ -78,15 +77,19 @@ Task copy(void* dst, std::size_t dst_max, const void* src, std::size_t count,
 
 void run_now(const Task& task) {
   Capture::check_blocking_copy();
+  if (Checker* checker = Runtime::get().scheduler().checker()) {
+    for (const Access& access : task.accesses) checker->host_touched(task.name, access);
+  }
   task.body();
 }
 
 // The caller may reuse pageable memory as soon as the call returns.
 void launch(Stream& stream, Task task) {
   Scheduler& scheduler = Runtime::get().scheduler();
-  if (!task.accesses.front().segment) return scheduler.launch_and_wait(stream, task);
-  if (const Access& source = task.accesses.back(); !source.segment) {
-    task.body = [to = untagged(task.accesses.front().start),
+  if (!task.accesses.front().segment) return scheduler.launch_and_wait(stream, std::move(task));
+  if (!task.accesses.back().segment) {
+    const Footprint& source = task.accesses.back().footprint;
+    task.body = [to = untagged(task.accesses.front().footprint.start),
                  bytes = std::vector(source.start, source.start + source.bytes)] {
       std::memcpy(to, bytes.data(), bytes.size());
     };

@@ -13,6 +13,7 @@
 #include "backend/handles.h"
 #include "backend/launch.h"
 #include "backend/memory.h"
+#include "backend/refusals.h"
 #include "backend/tensors.h"
 
 namespace softnpu {
@@ -92,12 +93,19 @@ class Call {
 
   Stack run() {
     Scheduler& scheduler = Runtime::get().scheduler();
-    if (op_.needs_data(arguments_))
-      return run_in_turn(scheduler.wait_for_turn(stream_, name_)).value();
+    if (op_.needs_data(arguments_)) {
+      check_against_chip(op_.name, arguments_);
+      note_synchronization();
+      Stack results = run_in_turn(scheduler.wait_for_turn(stream_, name_)).value();
+      // The host has the task's result, so the checker must know that it is over.
+      if (scheduler.checker() != nullptr) scheduler.synchronize(stream_);
+      return results;
+    }
 
     const Signature signature(op_, arguments_);
     if (const auto plan = signature.recall()) return launch(*plan);
 
+    check_against_chip(op_.name, arguments_);
     std::optional<Stack> results;
     try {
       results = op_.structured ? run_structured() : run_in_turn(scheduler.try_turn(stream_));
@@ -207,6 +215,10 @@ class Call {
     Launch launch(name_, stream_);
     Stack results = run_growing_outputs(host_call(launch));
     turn.release();
+    for (std::size_t index = 0; reshaped_ && index < op_.written.size(); ++index) {
+      for_each_tensor(arguments_[op_.written[index]],
+                      [&](const at::Tensor& out) { launch.writes(out); });
+    }
 
     Deliveries deliveries;
     const auto to_device = [&](const at::Tensor& value) {

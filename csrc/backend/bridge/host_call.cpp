@@ -2,6 +2,7 @@
 
 #include <ATen/native/Resize.h>
 
+#include "backend/checking.h"
 #include "backend/launch.h"
 
 namespace softnpu {
@@ -41,6 +42,7 @@ Stack HostCall::operator()() const {
   if (draw) stack[op->generator.value()] = draw->cpu_generator();
   run_on_host(*op, stack);
   for (const OutputHome& home : homes) home.bring_back();
+  if (is_checking()) narrow_indexed(*op, arguments);
   return stack;
 }
 

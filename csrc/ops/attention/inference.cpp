@@ -338,8 +338,13 @@ void attend(const Arguments& arguments, const Outputs& outputs) {
   const std::int64_t page_size = problem.caches.paged ? problem.values.rows.expect_int() : 0;
   const at::Tensor table =
       problem.caches.paged ? arguments.tensor("block_table").contiguous() : at::Tensor();
-  if (table.defined())
+  if (table.defined()) {
     attach_pages(sequences, table, page_size, problem.values.batches.expect_int());
+    for (const char* name : {"key", "value", "key_rope"}) {
+      if (const Operand cache = arguments.tensor(name))
+        declare_pages(sequences, cache, cache.dim() - 2);
+    }
+  }
 
   const at::Tensor key = with_prefix(problem, "key", "key_shared_prefix");
   const at::Tensor value = with_prefix(problem, "value", "value_shared_prefix");

@@ -67,6 +67,8 @@ void attend_to_pages(const Arguments& arguments, const Outputs& /*outputs*/) {
   const at::Tensor table = arguments.tensor("block_table").contiguous();
   Sequences sequences = sequences_of(arguments);
   attach_pages(sequences, table, keys.size(1), keys.size(0));
+  declare_pages(sequences, keys, 1);
+  declare_pages(sequences, values, 1);
   kernels::attend({.sequences = sequences.data(),
                    .batches = std::ssize(sequences),
                    .heads = query.size(1),

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "backend/checking.h"
+
 namespace softnpu {
 
 void PagedCache::expect_rows_of(const Operand& cache, bool in_runs, const c10::SymInt& channels) {
@@ -55,7 +57,19 @@ void PagedCache::for_each_piece(const at::Tensor& tokens, const Integers& slots,
   }
 }
 
+void PagedCache::declare(const Integers& slots, Access::Mode mode) const {
+  if (!is_checking() || cache_.numel() == 0) return;
+  Integers offsets;
+  for (const std::int64_t slot : slots) {
+    if (slot >= 0)
+      offsets.push_back(slot / block_size() * cache_.stride(0) +
+                        slot % block_size() * cache_.stride(1));
+  }
+  touches_only(cache_, mode, cache_[0][0], std::move(offsets));
+}
+
 void PagedCache::write(const at::Tensor& tokens, const Integers& slots) const {
+  declare(slots, Access::Mode::kWrite);
   for_each_piece(tokens.contiguous(), slots,
                  [](std::byte* cached, std::byte* token, std::size_t bytes) {
                    std::memmove(cached, token, bytes);
@@ -63,6 +77,7 @@ void PagedCache::write(const at::Tensor& tokens, const Integers& slots) const {
 }
 
 void PagedCache::read(const at::Tensor& tokens, const Integers& slots) const {
+  declare(slots, Access::Mode::kRead);
   for_each_piece(tokens, slots, [](std::byte* cached, std::byte* token, std::size_t bytes) {
     std::memmove(token, cached, bytes);
   });

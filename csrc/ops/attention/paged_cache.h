@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ops/framework/arguments.h"
+#include "runtime/access.h"
 
 namespace softnpu {
 
@@ -23,6 +24,7 @@ class PagedCache {
   void read(const at::Tensor& tokens, const Integers& slots) const;
 
  private:
+  void declare(const Integers& slots, Access::Mode mode) const;
   template <typename Move>
   void for_each_piece(const at::Tensor& tokens, const Integers& slots, const Move& move) const;
 

@@ -4,6 +4,8 @@
 
 #include "backend/limits.h"
 
+#include "backend/checking.h"
+
 namespace softnpu {
 
 std::vector<Span> spans_from_totals(const Arguments& arguments, std::string_view name,
@@ -99,6 +101,19 @@ void attach_pages(Sequences& sequences, const at::Tensor& table, std::int64_t pa
     }
     row += table.size(1);
   }
+}
+
+void declare_pages(const Sequences& sequences, const at::Tensor& cache, std::int64_t row_axis) {
+  if (!is_checking() || !cache.defined() || cache.numel() == 0) return;
+  const std::int64_t page_size = cache.size(row_axis);
+  Integers offsets;
+  for (const kernels::Sequence& sequence : sequences) {
+    for (std::int64_t key = 0; key < sequence.key_length; ++key) {
+      offsets.push_back(sequence.pages[key / page_size] * cache.stride(0) +
+                        key % page_size * cache.stride(row_axis));
+    }
+  }
+  touches_only(cache, Access::Mode::kRead, cache.select(row_axis, 0)[0], std::move(offsets));
 }
 
 }  // namespace softnpu

@@ -37,5 +37,7 @@ void narrow_sight(Sequences& sequences, const Arguments& arguments, Sparse mode)
 // that it will read.
 void attach_pages(Sequences& sequences, const at::Tensor& table, std::int64_t page_size,
                   std::int64_t pages);
+// Tells the race checker which rows of a paged cache the sequences read.
+void declare_pages(const Sequences& sequences, const at::Tensor& cache, std::int64_t row_axis);
 
 }  // namespace softnpu

@@ -10,6 +10,7 @@
 #include "backend/install.h"
 #include "backend/launch.h"
 #include "backend/limits.h"
+#include "backend/refusals.h"
 #include "backend/tensors.h"
 
 namespace softnpu {
@@ -31,6 +32,7 @@ class Call {
     reject_unsupported();
     const Results shapes = definition_.shapes(arguments_);
     const bool real = !arguments_.device.is_meta();
+    if (real) check_against_chip(arguments_.operation(), arguments_.values);
     if (real && definition_.check != nullptr) definition_.check(arguments_);
     Stack results = definition_.has_out_form ? take_outs(shapes) : allocate(shapes);
     if (!real || definition_.kernel == nullptr) return results;

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import difflib
 import io
 import json
 import math
@@ -47,8 +48,8 @@ def read(path: Path, targets: Targets) -> dict[str, list[Case]]:
 
 
 class _Row:
-    def __init__(self, path: Path, number: int, cells: dict[str, str]) -> None:
-        self.path, self.number, self.cells = path, number, cells
+    def __init__(self, path: Path, number: int, cells: dict[str, str], delimiter: str) -> None:
+        self.path, self.number, self.cells, self.delimiter = path, number, cells, delimiter
 
     @contextlib.contextmanager
     def cell(self, column: str) -> Iterator[str]:
@@ -90,9 +91,10 @@ class _Row:
     def _number(self, column: str) -> float | None:
         with self.cell(column) as text:
             text = text.replace("\N{MINUS SIGN}", "-")
-            if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+            # Semicolons come from locales that group digits with points.
+            if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[,{'.' * (self.delimiter == ';')}]\d{{3}}", text):
                 raise ValueError(
-                    f"the comma in {text!r} is ambiguous: use a decimal point, and no grouping"
+                    f"{text!r} is ambiguous: write it without grouping, and not with three decimals"
                 )
             if re.fullmatch(r"[-+]?\d+", text):
                 return int(text)
@@ -131,7 +133,7 @@ def _rows(path: Path) -> Iterator[_Row]:
                             f"{path}, row {number}: {stray[0]!r} is in no named column. A "
                             f"cell that holds {delimiter!r} needs quotes"
                         )
-                    yield _Row(path, number, dict(zip(columns, cells, strict=False)))
+                    yield _Row(path, number, dict(zip(columns, cells, strict=False)), delimiter)
         except csv.Error as error:
             raise UsageError(f"{path}, row {reader.line_num}: {error}") from None
         if header:
@@ -141,7 +143,12 @@ def _rows(path: Path) -> Iterator[_Row]:
 
 def _checked_header(path: Path, number: int, names: list[str]) -> list[str]:
     for name in filter(None, names):
-        if name not in _COLUMNS or names.count(name) > 1:
+        # Columns of the user's own are fine, but not a misspelling of ours.
+        if (
+            names.count(name) > 1
+            if name in _COLUMNS
+            else difflib.get_close_matches(name, _COLUMNS, cutoff=0.7)
+        ):
             raise UsageError(
                 f"{path}, row {number}, column {name}: expected one each of {', '.join(_COLUMNS)}"
             )

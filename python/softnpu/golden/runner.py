@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -151,7 +152,8 @@ def _write(path: Path, text: str) -> None:
 def main(options: argparse.Namespace) -> int:
     npu.init()
     results = _Run(options).run()
-    print(report.summary(results))
+    encoding = sys.stdout.encoding
+    print(report.summary(results).encode(encoding, "backslashreplace").decode(encoding))
     for path, render in ((options.json, report.as_json), (options.junit, report.as_junit)):
         if path:
             _write(path, render(results))

@@ -4,15 +4,52 @@ from typing import Any
 
 from torch_npu.npu import amp, random, utils
 from torch_npu.npu._graph_dispatch import NpuGraphOpHandler, register_npu_graph_handler
+from torch_npu.npu._hardware import REFUSALS as _REFUSALS
+from torch_npu.npu._hardware import current_blas_handle, ipc_collect, npurt
+from torch_npu.npu._markers import mstx
 from torch_npu.npu._state import _is_in_bad_fork, _lazy_call, init, is_initialized
-from torch_npu.npu.amp import (
+from torch_npu.npu.allocator import (
+    MemPool,
+    caching_allocator_alloc,
+    caching_allocator_delete,
+    memory_snapshot,
+    use_mem_pool,
+)
+from torch_npu.npu.amp.autocast_mode import (
     get_amp_supported_dtype,
     get_autocast_dtype,
     is_autocast_enabled,
     set_autocast_dtype,
     set_autocast_enabled,
 )
+from torch_npu.npu.backends import (
+    aclnn,
+    enable_flash_sdp,
+    enable_math_sdp,
+    enable_mem_efficient_sdp,
+    flash_sdp_enabled,
+    math_sdp_enabled,
+    mem_efficient_sdp_enabled,
+    preferred_linalg_library,
+    sdp_kernel,
+)
 from torch_npu.npu.callbacks import _launch_host_func, _subscribe_report, _unsubscribe_report
+from torch_npu.npu.core_limits import (
+    get_device_limit,
+    get_stream_limit,
+    reset_stream_limit,
+    set_device_limit,
+    set_stream_limit,
+)
+from torch_npu.npu.debugging import (
+    clear_npu_overflow_flag,
+    disable_deterministic_with_backward,
+    enable_deterministic_with_backward,
+    get_npu_overflow_flag,
+    get_sync_debug_mode,
+    set_deterministic_level,
+    set_sync_debug_mode,
+)
 from torch_npu.npu.devices import (
     are_compatible_impl_enabled,
     can_device_access_peer,
@@ -64,6 +101,7 @@ from torch_npu.npu.memory import (
     set_per_process_memory_fraction,
 )
 from torch_npu.npu.npu_config import (
+    CubeMathType,
     config,
     conv,
     get_mm_bmm_format_nd,
@@ -87,8 +125,10 @@ from torch_npu.npu.random import (
 from torch_npu.npu.streams import (
     Event,
     ExternalEvent,
+    ExternalStream,
     Stream,
     StreamContext,
+    SyncLaunchStream,
     current_stream,
     default_stream,
     set_stream,
@@ -100,10 +140,11 @@ from torch_npu.npu.task_groups import (
     graph_task_update_begin,
     graph_task_update_end,
 )
+from torch_npu.npu.utils import _get_device_index
 
 _lazy_init = init  # What PyTorch calls before the first use of the device.
 
-globals().update(_LEGACY_TYPES)
+globals().update(_LEGACY_TYPES | _REFUSALS)
 
 __all__ = [name for name in globals() if not name.startswith("_") and name != "Any"]
 

@@ -97,7 +97,7 @@ def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
 def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) -> None:
     if not isinstance(fraction, float):
         message = "Invalid type for fraction argument, must be `float`"
-        raise TypeError(coded(message, ErrorCode.BAD_PARAMETER))
+        raise TypeError(coded(message, ErrorCode.BAD_TYPE))
     if not 0 <= fraction <= 1:
         message = f"Invalid fraction value: {fraction}. Allowed range: 0~1"
         raise ValueError(coded(message, ErrorCode.BAD_VALUE))

@@ -1,6 +1,7 @@
 """The vendor's options. Only `allow_internal_format` changes what softnpu does."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 from typing import Any
 
 from torch_npu import _C
@@ -79,10 +80,32 @@ class _Precision:
     def allow_hf32(self, allowed: bool) -> None:
         if not isinstance(allowed, bool):
             message = f"allow_hf32 must be a bool, but got {type(allowed).__name__}"
-            raise TypeError(coded(message, ErrorCode.BAD_PARAMETER))
+            raise TypeError(coded(message, ErrorCode.BAD_TYPE))
         _switch(self._option, allowed)
 
 
+class CubeMathType(IntEnum):
+    KEEP_DTYPE = 0
+    ALLOW_FP32_DOWN_PRECISION = 1
+    USE_FP16 = 2
+    USE_HF32 = 3
+    FORCE_GRP_ACC_FOR_FP32 = 4
+    USE_FP32_ADD = 4
+
+
+class _Matmul(_Precision):
+    @property
+    def cube_math_type(self) -> CubeMathType | None:
+        value = _C._npu_getOption("CUBE_MATH_TYPE")
+        return CubeMathType(int(value)) if value else None
+
+    @cube_math_type.setter
+    def cube_math_type(self, value: CubeMathType) -> None:
+        if not isinstance(value, CubeMathType):
+            raise TypeError(f"value should be one of Enum CubeMathType, but got {type(value)}")
+        _C._npu_setOption({"CUBE_MATH_TYPE": str(value.value)})
+
+
 config = _Config()
-matmul = _Precision("ALLOW_MATMUL_HF32", by_default=False)
+matmul = _Matmul("ALLOW_MATMUL_HF32", by_default=False)
 conv = _Precision("ALLOW_CONV_HF32", by_default=True)

@@ -13,6 +13,7 @@ from torch_npu.npu._state import init
 from torch_npu.npu.devices import DeviceLike, device_index
 
 _NPU_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1.value)
+_external_handles: dict[tuple[int, int], int] = {}
 
 
 class Stream(torch.Stream):
@@ -40,7 +41,8 @@ class Stream(torch.Stream):
     @property
     def npu_stream(self) -> int:
         """The raw handle."""
-        return int(self.native_handle)  # type: ignore[attr-defined]
+        handle = _external_handles.get((self.device_index, self.stream_id))
+        return handle or int(self.native_handle)  # type: ignore[attr-defined]
 
     @property
     def priority(self) -> NoReturn:
@@ -52,6 +54,31 @@ class Stream(torch.Stream):
 
     def __repr__(self) -> str:
         return f"<torch_npu.npu.Stream device={self.device} stream_id={self.stream_id}>"
+
+
+class SyncLaunchStream(Stream):
+    """Upstream's stream without a host-side task queue, which no stream has here."""
+
+
+class ExternalStream(Stream):
+    """A stream that the C API made. As upstream, only its maker may query it or wait for it."""
+
+    def __new__(cls, stream_ptr: int, device: DeviceLike = None) -> ExternalStream:
+        stream = with_handle(stream_ptr)
+        if device is not None and device_index(device) != stream.device_index:
+            raise RuntimeError(coded(f"That stream is on {stream.device}.", ErrorCode.BAD_VALUE))
+        return torch.Stream.__new__(
+            cls, stream_id=stream.stream_id, device_index=stream.device_index, device_type=_NPU_TYPE
+        )
+
+    def __init__(self, stream_ptr: int, device: DeviceLike = None) -> None:
+        pass
+
+    def synchronize(self) -> NoReturn:
+        raise not_supported("NPUStream::synchronize does not take an external stream.")
+
+    def query(self) -> NoReturn:
+        raise not_supported("Cannot query an external stream.")
 
 
 class Event(torch.Event):
@@ -94,18 +121,25 @@ class ExternalEvent:
         """Does nothing, as on the chip, where the wait has already cleared the bit."""
 
 
-def _stream_with_id(index: int, stream_id: int) -> Stream:
+def with_id(index: int, stream_id: int) -> Stream:
     return Stream(stream_id=stream_id, device_index=index, device_type=_NPU_TYPE)
+
+
+def with_handle(handle: int) -> Stream:
+    init()
+    index, stream_id = _C.stream_with_handle(handle)
+    _external_handles[index, stream_id] = handle
+    return with_id(index, stream_id)
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
     init()
     index = device_index(device)
-    return _stream_with_id(index, _C.current_stream_id(index))
+    return with_id(index, _C.current_stream_id(index))
 
 
 def default_stream(device: DeviceLike = None) -> Stream:
-    return _stream_with_id(devices.existing_index(device), 0)
+    return with_id(devices.existing_index(device), 0)
 
 
 def set_stream(stream: torch.Stream | None) -> None:
@@ -135,3 +169,11 @@ class StreamContext:
 
 def stream(stream: torch.Stream | None) -> StreamContext:
     return StreamContext(stream)
+
+
+def _raw_stream(device: int) -> int:
+    return current_stream(device).npu_stream
+
+
+# Kernel libraries such as Triton take these from upstream's extension module.
+vars(_C).update(_npu_getCurrentRawStream=_raw_stream, _npu_getCurrentRawStreamNoWait=_raw_stream)

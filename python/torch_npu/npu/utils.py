@@ -2,11 +2,33 @@
 
 import re
 
-from torch_npu.npu.devices import device_index as _get_device_index
-from torch_npu.npu.devices import get_device_name
+import torch
+
+from torch_npu.npu.debugging import (
+    clear_npu_overflow_flag,
+    get_npu_overflow_flag,
+    is_support_inf_nan,
+    npu_check_overflow,
+)
+from torch_npu.npu.devices import DeviceLike, device_index, get_device_name
+from torch_npu.npu.streams import StreamContext
 from torch_npu.utils import get_cann_version
 
-__all__ = ["_get_device_index", "_is_gte_cann_version", "get_cann_version"]
+__all__ = [
+    "StreamContext",
+    "clear_npu_overflow_flag",
+    "get_cann_version",
+    "get_npu_overflow_flag",
+    "is_support_inf_nan",
+    "npu_check_overflow",
+]
+
+
+def _get_device_index(device: DeviceLike, optional: bool = False, allow_cpu: bool = False) -> int:
+    if not isinstance(device, int | None) and torch.device(device).type != "cpu":
+        device_index(device)  # Refuses another kind of device.
+    named = torch.device(device) if isinstance(device, str) else device
+    return torch._utils._get_device_index(named, optional, allow_cpu)
 
 
 def _release(version: str) -> tuple[int, int, int]:

@@ -1,8 +1,13 @@
-"""Mixed precision."""
+"""Autocast, as `torch.cuda.amp` offers it."""
+
+import functools
 
 import torch
 
 from torch_npu.npu.devices import is_bf16_supported
+
+custom_fwd = functools.partial(torch.amp.custom_fwd, device_type="npu")
+custom_bwd = functools.partial(torch.amp.custom_bwd, device_type="npu")
 
 
 class autocast(torch.autocast):

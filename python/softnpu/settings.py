@@ -1,0 +1,31 @@
+"""The settings that the command line and the pytest plugin offer as options."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+# Option: the variable that it sets, and its help.
+_SETTINGS = {
+    "soc": ("SOFTNPU_SOC", "the chip, such as Ascend910B1 or Ascend310P3"),
+    "devices": ("SOFTNPU_DEVICES", "how many devices, from 0 to 16"),
+    "memory": ("SOFTNPU_MEMORY", "each device's memory, such as 256M or 32G"),
+    "schedule": ("SOFTNPU_SCHEDULE", "eager, lazy or random:SEED"),
+    "check": ("SOFTNPU_CHECK", "find races, and fill new memory with NaN"),
+}
+
+
+def add_options(add: Callable[..., object], prefix: str = "") -> None:
+    for option, (variable, text) in _SETTINGS.items():
+        kind = {"action": "store_const", "const": "1"} if option == "check" else {}
+        add(f"--{prefix}{option}", dest=variable, help=f"{text} ({variable})", **kind)
+
+
+def apply(options: Any) -> bool:
+    """Sets the variables of the options that were given, and says whether any was."""
+    given = {
+        variable: value
+        for variable, _ in _SETTINGS.values()
+        if (value := getattr(options, variable)) is not None
+    }
+    os.environ.update(given)
+    return bool(given)

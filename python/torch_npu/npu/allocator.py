@@ -1,0 +1,95 @@
+"""Reaching into the caching allocator: raw blocks, private pools and its segments."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from torch_npu import _C
+from torch_npu._errors import ErrorCode, coded, not_supported
+from torch_npu.npu import devices, streams
+from torch_npu.npu._state import init, is_initialized
+
+_BLOCK_STATES = ("inactive", "active_allocated", "active_pending_free")
+_raw_blocks: dict[int, torch.Tensor] = {}
+
+
+def caching_allocator_alloc(
+    size: int, device: devices.DeviceLike = None, stream: torch.Stream | int | None = None
+) -> int:
+    """The address of a new block, which `caching_allocator_delete` frees."""
+    with (
+        devices.device(device),
+        streams.stream(streams.with_handle(stream) if isinstance(stream, int) else stream),
+    ):
+        block = torch.empty(size, dtype=torch.uint8, device="npu")
+    _raw_blocks[block.data_ptr()] = block
+    return block.data_ptr()
+
+
+def caching_allocator_delete(mem_ptr: int) -> None:
+    if _raw_blocks.pop(mem_ptr, None) is None and mem_ptr != 0:
+        raise RuntimeError(coded(f"invalid device pointer: {mem_ptr:#x}", ErrorCode.BAD_VALUE))
+
+
+def erase_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:
+    """Takes back a `record_stream`."""
+    _C.erase_stream(tensor.untyped_storage().data_ptr(), stream)
+
+
+class MemPool:
+    """Memory that serves only its own allocations, and is released when the pool goes."""
+
+    def __init__(self, allocator: object = None) -> None:
+        if allocator is not None:
+            raise not_supported("softnpu does not implement MemPool(allocator=...).")
+        init()
+        self.id = _C.new_pool_handle()
+        self._pool = _C.Pool(self.id)
+
+
+@contextlib.contextmanager
+def use_mem_pool(pool: MemPool, device: devices.DeviceLike = None) -> Iterator[None]:
+    """Routes this thread's allocations to the pool."""
+    if devices.device_index(device) != devices.current_device():
+        raise not_supported(
+            "softnpu does not implement use_mem_pool for a device that is not current."
+        )
+    previous = _C.use_pool(pool._pool)
+    try:
+        yield
+    finally:
+        _C.use_pool(previous)
+
+
+def memory_snapshot() -> list[dict[str, Any]]:
+    """Each segment of each device, with its blocks."""
+    snapshot = []
+    for device in range(devices.device_count() if is_initialized() else 0):
+        for address, is_small, stream_id, rows in _C.segments(device):
+            blocks, start = [], address
+            for size, requested, state in rows:
+                blocks.append(
+                    {
+                        "address": start,
+                        "size": size,
+                        "requested_size": requested if state else 0,
+                        "state": _BLOCK_STATES[state],
+                    }
+                )
+                start += size
+            snapshot.append(
+                {
+                    "device": device,
+                    "address": address,
+                    "total_size": start - address,
+                    "allocated_size": sum(size for size, _, state in rows if state == 1),
+                    "active_size": sum(size for size, _, state in rows if state),
+                    "requested_size": sum(requested for _, requested, state in rows if state),
+                    "stream": streams.with_id(device, stream_id).npu_stream,
+                    "segment_type": "small" if is_small else "large",
+                    "blocks": blocks,
+                }
+            )
+    return snapshot

@@ -1,0 +1,72 @@
+"""The switches that `torch.backends.cuda` and `torch.backends.cudnn` have for CUDA."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+import torch
+from torch.backends.cuda import (
+    enable_flash_sdp,
+    enable_math_sdp,
+    enable_mem_efficient_sdp,
+    flash_sdp_enabled,
+    math_sdp_enabled,
+    mem_efficient_sdp_enabled,
+)
+
+from torch_npu.npu import npu_config
+
+__all__ = [
+    "aclnn",
+    "enable_flash_sdp",
+    "enable_math_sdp",
+    "enable_mem_efficient_sdp",
+    "flash_sdp_enabled",
+    "math_sdp_enabled",
+    "mem_efficient_sdp_enabled",
+    "preferred_linalg_library",
+    "sdp_kernel",
+]
+
+
+@contextlib.contextmanager
+def sdp_kernel(
+    enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True
+) -> Iterator[None]:
+    """Sets PyTorch's switches. One attention kernel serves them all, as on the chip."""
+
+    def choose(flash: bool, math: bool, mem_efficient: bool) -> None:
+        enable_flash_sdp(flash)
+        enable_math_sdp(math)
+        enable_mem_efficient_sdp(mem_efficient)
+
+    before = flash_sdp_enabled(), math_sdp_enabled(), mem_efficient_sdp_enabled()
+    choose(enable_flash, enable_math, enable_mem_efficient)
+    try:
+        yield
+    finally:
+        choose(*before)
+
+
+def preferred_linalg_library(backend: object = None) -> torch._C._LinalgBackend:
+    if backend is not None:
+        warnings.warn(
+            "An NPU has one linear algebra library, so `backend` changes nothing.", stacklevel=2
+        )
+    return torch._C._LinalgBackend.Default
+
+
+class _Aclnn(npu_config._Precision):
+    @contextlib.contextmanager
+    def flags(self, allow_hf32: bool = True) -> Iterator[None]:
+        before, self.allow_hf32 = self.allow_hf32, allow_hf32
+        try:
+            yield
+        finally:
+            self.allow_hf32 = before
+
+    def version(self) -> None:
+        """None, as upstream."""
+
+
+aclnn = _Aclnn("ALLOW_CONV_HF32", by_default=True)
