@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/Resize.h>
+#include <ATen/native/ResizeCommon.h>
 #include <ATen/native/TensorFactories.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
@@ -36,11 +37,7 @@ at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype, c10::DispatchKe
 // torch.use_deterministic_algorithms and the checker each promise to fill uninitialised memory.
 at::Tensor filled_if_promised(at::Tensor tensor) {
   poison(tensor.storage().data_ptr(), current_stream(tensor.device().index()));
-  const at::Context& context = at::globalContext();
-  if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory()) {
-    at::native::fill_empty_deterministic_(tensor);
-  }
-  return tensor;
+  return fills_uninitialised_memory() ? at::native::fill_empty_deterministic_(tensor) : tensor;
 }
 
 at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
@@ -79,6 +76,7 @@ const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
   at::detail::check_size_nonnegative(sizes);
   convert_to_base_format(*self.storage().unsafeGetStorageImpl());
   const bool same = sizes == self.sizes();
+  const auto old_bytes = static_cast<std::int64_t>(self.storage().nbytes());
   set_view(self, sizes, same ? c10::DimVector(self.strides()) : c10::contiguous_strides(sizes),
            self.storage_offset());
   if (memory_format) {
@@ -86,7 +84,8 @@ const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
                 *memory_format);
     self.unsafeGetTensorImpl()->empty_tensor_restride(*memory_format);
   }
-  return self;
+  return fills_uninitialised_memory() ? at::native::fill_resize_deterministic_(self, old_bytes)
+                                      : self;
 }
 
 at::Tensor& set_storage(at::Tensor& self, at::Storage storage, std::int64_t offset,
@@ -118,6 +117,11 @@ bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& 
 }
 
 }  // namespace
+
+bool fills_uninitialised_memory() {
+  const at::Context& context = at::globalContext();
+  return context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory();
+}
 
 Stream& stream_for_new_tensor(std::optional<at::Layout> layout, std::optional<at::Device> device,
                               std::optional<bool> pin_memory) {

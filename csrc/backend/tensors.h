@@ -7,6 +7,9 @@
 
 namespace softnpu {
 
+// Whether torch.use_deterministic_algorithms asks for that.
+bool fills_uninitialised_memory();
+
 // Checks a factory's options.
 Stream& stream_for_new_tensor(std::optional<at::Layout> layout, std::optional<at::Device> device,
                               std::optional<bool> pin_memory);

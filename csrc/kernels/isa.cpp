@@ -82,6 +82,10 @@ void matmul(const Matmul& product) {
   active().kernels->matmul(product);
 }
 
+void quant_matmul(const QuantMatmul& product) {
+  active().kernels->quant_matmul(product);
+}
+
 void attend(const Attention& attention) {
   active().kernels->attend(attention);
 }

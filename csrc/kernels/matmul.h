@@ -11,12 +11,13 @@ struct Matrices {
   Index batch_stride = 0;
   Index row_stride = 0;
   Index column_stride = 0;
-  // If not 0, the axis with the unit stride is cut into runs of kRun elements, this far apart, and
+  // If not 0, the axis with the unit stride is cut into runs of 32 bytes, this far apart, and
   // is padded with zeros to a whole run. Only a product's right operand may be stored so.
   Index run_stride = 0;
 };
 
-inline constexpr Index kRun = 16;
+template <typename T>
+inline constexpr Index kRun = 32 / sizeof(T);
 
 // out = alpha * left * right + beta * addend, for left m x k and right k x n; no size is 0.
 // `left` and `right` each need one unit stride. `addend` may be absent, or be `out` itself; `out`
@@ -33,6 +34,7 @@ struct Matmul {
   Matrices out;
   float alpha = 1;
   float beta = 1;
+  bool addend_is_float32 = false;
 };
 
 // With m or n up to this, the large operand is streamed once instead of being packed.
@@ -40,5 +42,23 @@ inline constexpr Index kThinRows = 8;
 
 // The result does not depend on the number of threads.
 void matmul(const Matmul& product);
+
+// out = (left * right + bias) * column_scales * row_scales + addend, for int8 operands. The sum is
+// exact in 32 bits. Rows of `left` and `out` are contiguous; each vector may be absent.
+struct QuantMatmul {
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  Matrices left;
+  Matrices right;
+  const std::int32_t* bias = nullptr;
+  const float* column_scales = nullptr;  // If absent, `out` gets the sums, as int32.
+  const float* row_scales = nullptr;
+  const float* addend = nullptr;
+  Matrices out;
+  Element out_element = Element::kFloat16;
+};
+
+void quant_matmul(const QuantMatmul& product);
 
 }  // namespace softnpu::kernels

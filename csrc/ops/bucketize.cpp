@@ -132,7 +132,24 @@ void search(const Operator& op, Stack& stack) {
   run_cpu_kernel(op, stack);
 }
 
-const Adjust searches({"bucketize", "searchsorted"}, {.kernel = search, .task_name = route});
+// As upstream, the sorter is checked at the call, which synchronises.
+void check_sorter(const Operator& op, std::span<c10::IValue> arguments) {
+  if (is_bucketize(op)) return;
+  const at::Tensor sorter =
+      arguments[op.argument_index("sorter")].toOptional<at::Tensor>().value_or(at::Tensor());
+  if (!sorter.defined()) return;
+  TORCH_CHECK(sorter.sizes() == arguments[0].toTensor().sizes(),
+              "torch.searchsorted(): boundary and sorter must have the same size, but got ",
+              arguments[0].toTensor().sizes(), " and ", sorter.sizes());
+  if (sorter.dim() == 0 || sorter.is_cpu() ||
+      current_stream(sorter.device().index()).recorder != nullptr)
+    return;
+  TORCH_CHECK(sorter.ge(0).logical_and(sorter.lt(sorter.size(-1))).all().item<bool>(),
+              "torch.searchsorted(): sorter index out of range");
+}
+
+const Adjust searches({"bucketize", "searchsorted"},
+                      {.prepare = check_sorter, .kernel = search, .task_name = route});
 
 }  // namespace
 }  // namespace softnpu

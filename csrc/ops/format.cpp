@@ -2,6 +2,7 @@
 // Source of the rules: Ascend/pytorch, torch_npu/csrc/aten/common/FormatCastKernelNpu.cpp.
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
@@ -184,7 +185,7 @@ at::Tensor empty_with_format(at::IntArrayRef sizes, std::optional<at::ScalarType
                   sizes, type);
   // Kernels count on zeros in the padding.
   if (wanted.physical_bytes() > wanted.logical_bytes()) zero_storage(tensor.storage());
-  return tensor;
+  return fills_uninitialised_memory() ? tensor.copy_(at::empty(sizes, tensor.options())) : tensor;
 }
 
 }  // namespace

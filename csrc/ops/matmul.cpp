@@ -13,6 +13,7 @@
 #include "backend/tensors.h"
 #include "kernels/isa.h"
 #include "ops/elements.h"
+#include "ops/matrices.h"
 #include "ops/nz_matrices.h"
 
 namespace softnpu {
@@ -20,18 +21,6 @@ namespace {
 
 // Below this many multiply-adds, oneDNN's set-up costs more than its instructions save.
 constexpr std::int64_t kSmallProduct = std::int64_t{1} << 20;
-
-kernels::Matrices matrices(const at::Tensor& tensor) {
-  return {.data = tensor.data_ptr(),
-          .batch_stride = tensor.dim() == 3 ? tensor.stride(0) : 0,
-          .row_stride = tensor.stride(-2),
-          .column_stride = tensor.stride(-1)};
-}
-
-at::Tensor with_a_unit_stride(const at::Tensor& tensor) {
-  if (tensor.stride(-1) == 1 || tensor.stride(-2) == 1) return tensor;
-  return tensor.clone(at::MemoryFormat::Contiguous);
-}
 
 // out = alpha * left @ right + beta * addend, on host tensors.
 struct Product {

@@ -37,9 +37,10 @@ std::optional<NzMatrices> NzMatrices::of(const at::Tensor& tensor) {
                     .first_byte = first * batches.packed_stride * layout.item_bytes};
 }
 
-kernels::Matrices NzMatrices::in(const at::Tensor& bytes) const {
+kernels::Matrices NzMatrices::in(const at::Tensor& alias, std::int64_t first) const {
   kernels::Matrices matrices = strides;
-  matrices.data = static_cast<std::byte*>(bytes.data_ptr()) + first_byte;
+  matrices.data = static_cast<std::byte*>(alias.storage().mutable_data()) + first_byte +
+                  first * strides.batch_stride * alias.element_size();
   return matrices;
 }
 

@@ -12,6 +12,7 @@
 #include "kernels/isa.h"
 #include "ops/framework/define.h"
 #include "python/bindings.h"
+#include "runtime/event.h"
 
 namespace softnpu {
 
@@ -31,6 +32,15 @@ double elapsed_time(const py::handle& start, const py::handle& end) {
     return reinterpret_cast<THPEvent*>(event.ptr())->event;
   };
   return event_of(start).elapsedTime(event_of(end));
+}
+
+std::int64_t recorded_nanoseconds(const py::handle& event) {
+  TORCH_CHECK_TYPE(THPEvent_Check(event.ptr()), "Expected an Event.");
+  const void* recorded = reinterpret_cast<THPEvent*>(event.ptr())->event.eventId();
+  TORCH_CHECK(recorded != nullptr, "The event must be recorded before it has a time.");
+  return std::chrono::nanoseconds(
+             static_cast<const Event*>(recorded)->reached_at().time_since_epoch())
+      .count();
 }
 
 void bind_options(py::module_& module) {
@@ -54,9 +64,10 @@ void bind_storage(py::module_& module) {
 py::list describe_custom_operators() {
   py::list rows;
   for (const CustomOperator* op : custom_operators()) {
-    rows.append(py::make_tuple(op->parameters.schema.name(), op->definition.dtypes,
-                               op->definition.backward.function != nullptr,
-                               op->definition.unsupported));
+    rows.append(py::make_tuple(
+        op->parameters.schema.name(), op->definition.dtypes,
+        op->definition.backward.function != nullptr || op->definition.composite != nullptr,
+        op->definition.unsupported));
   }
   return rows;
 }
@@ -71,6 +82,7 @@ void bind_backend(pybind11::module_& module) {
   module.def("select_isa", &kernels::select_isa);
   module.def("default_generator", [](int device) { return default_generator(device); });
   module.def("elapsed_time", &elapsed_time);
+  module.def("recorded_time", &recorded_nanoseconds);
   bind_options(module);
   bind_storage(module);
   module.def("custom_operators", &describe_custom_operators);

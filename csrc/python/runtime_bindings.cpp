@@ -48,6 +48,7 @@ void bind_streams(py::module_& module) {
         acl::stream_of(reinterpret_cast<void*>(handle));  // NOLINT(performance-no-int-to-ptr)
     return std::pair(stream.device(), stream.id());
   });
+  module.def("check_stream", [](const py::handle& stream) { to_stream(stream); });
   module.def("set_stream", [](const py::handle& stream) { set_current_stream(to_stream(stream)); });
   py::class_<ExternalEvent>(module, "ExternalEvent")
       .def(py::init([] { return ExternalEvent(Runtime::get().scheduler()); }))

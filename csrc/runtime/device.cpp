@@ -19,6 +19,8 @@ Device::Device(int index, const Settings& settings, Scheduler& scheduler)
       allocator_(scheduler, {.device = index,
                              .capacity = settings.device_memory,
                              .padding = settings.chip.allocation_padding()}) {
+  allocator_.set_limit(static_cast<std::size_t>(settings.memory_fraction *
+                                                static_cast<double>(settings.device_memory)));
   streams_.try_emplace(0, index, 0);
   for (int id = kFirstPooledStream; id < kFirstPooledStream + 2 * kStreamsPerPool; ++id) {
     streams_.try_emplace(id, index, id);

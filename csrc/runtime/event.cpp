@@ -24,15 +24,19 @@ void Event::synchronize() const {
 }
 
 double Event::milliseconds_until(const Event& end) const {
-  const auto first = signal_;
-  const auto last = end.signal_;
-  if (!first || !last) {
+  if (!signal_ || !end.signal_) {
     throw Error(ErrorCode::kBadValue,
                 "Both events must be recorded before calculating elapsed time.");
   }
-  scheduler_.synchronize(*first);
-  scheduler_.synchronize(*last);
-  return std::chrono::duration<double, std::milli>(last->raised_at - first->raised_at).count();
+  return std::chrono::duration<double, std::milli>(end.reached_at() - reached_at()).count();
+}
+
+std::chrono::steady_clock::time_point Event::reached_at() const {
+  const auto signal = signal_;
+  if (!signal)
+    throw Error(ErrorCode::kBadValue, "The event must be recorded before it has a time.");
+  scheduler_.synchronize(*signal);
+  return signal->raised_at;
 }
 
 ExternalEvent::ExternalEvent(Scheduler& scheduler) : scheduler_(scheduler) {

@@ -20,6 +20,8 @@ class Event {
   void synchronize() const;
   // Waits for both events.
   double milliseconds_until(const Event& end) const;
+  // Waits for it.
+  std::chrono::steady_clock::time_point reached_at() const;
 
  private:
   Scheduler& scheduler_;

@@ -41,6 +41,7 @@ struct Settings {
   std::size_t device_memory = 0;
   SchedulerOptions scheduler;
   bool compatible_impl = false;
+  double memory_fraction = 1;
   Limits limits = Limits::kEnforce;
   std::set<std::string, std::less<>> missing_operators;
 };

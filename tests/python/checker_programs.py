@@ -50,7 +50,13 @@ def test_every_way_of_waiting_counts(side):
         while not event.query():
             pass
 
-    for wait in (side.wait_event, npu.Event.synchronize, poll, lambda _: x.sum().item(), lambda _: x.cpu()):
+    for wait in (
+        side.wait_event,
+        npu.Event.synchronize,
+        poll,
+        lambda _: x.sum().item(),
+        lambda _: x.cpu(),
+    ):
         x.add_(1)
         event = npu.current_stream().record_event()
         wait(event)

@@ -39,8 +39,8 @@ def test_refused_each_time_while_the_data_still_moves(dtype, call, words):
 
 def test_operators_whose_parts_have_more_axes_are_not_refused():
     x = torch.rand([2] * 6, requires_grad=True)
-    repeated = x.npu().repeat(1, 2, 1, 2, 1, 2).repeat_interleave(3, dim=1)
-    assert torch.equal(repeated.cpu(), x.repeat(1, 2, 1, 2, 1, 2).repeat_interleave(3, dim=1))
+    repeated = x.npu().repeat(1, 2, 1, 4, 1, 1).repeat_interleave(3, dim=1)
+    assert torch.equal(repeated.cpu(), x.repeat(1, 2, 1, 4, 1, 1).repeat_interleave(3, dim=1))
     repeated.sum().backward()
     assert (x.grad == 24).all()
 

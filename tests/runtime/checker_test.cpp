@@ -70,7 +70,7 @@ TEST_F(Checked, AgreesWithBruteForceOnRandomPrograms) {
     bool found = false;
     const auto add_access = [&](std::set<std::size_t>& earlier) {
       const Access access{segment, nullptr, random_footprint(),
-                          random() % 2 == 0 ? Mode::kWrite : Mode::kRead};
+                          random() % 5 == 0 ? Mode::kWrite : Mode::kRead};
       for (std::size_t other = 0; other < accesses.size(); ++other) {
         expected |= !earlier.contains(other) &&
                     (access.mode == Mode::kWrite || accesses[other].mode == Mode::kWrite) &&

@@ -92,7 +92,8 @@ def report(outcomes: list[Outcome]) -> int:
         ):
             unexpected += 1
             cause = outcome.cause.partition("\n[ERROR]")[0].strip().rpartition("\n")[2]
-            print(f"{outcome.path} {outcome.test}: {cause[:200]}")
+            if not outcome.test.startswith("#") or outcome.test == "#0":  # Once for a whole file.
+                print(f"{outcome.path} {outcome.test}: {cause[:200]}")
     print("\n| area | passed | failed | skipped | rate |\n| --- | --- | --- | --- | --- |")
     for area, count in sorted(counts.items()):
         rate = count["passed"] / max(1, count["passed"] + count["failed"])
@@ -126,6 +127,7 @@ def main() -> int:
         if not (upstream / repo / "test").is_dir():
             parser.error(f"{upstream / repo} is not a checkout of Ascend/{repo}")
 
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // arguments.jobs)))
     outcomes: list[Outcome] = []
     with tqdm(total=len(rows), unit="file", disable=None) as progress:
         # Distributed tests share one port, so they go one at a time.

@@ -3,22 +3,10 @@
 #include "kernels/parallel.h"
 #include "kernels/simd/entry_points.h"
 #include "kernels/simd/pairs.h"
-#include "kernels/simd/stream_rows.h"
-#include "kernels/simd/stream_runs.h"
-#include "kernels/simd/tile.h"
+#include "kernels/simd/products.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
-
-// A packed block of the right operand (256 KiB) stays in L2 and a tile's left rows in L1.
-constexpr Index kBlockDepth = 256;
-constexpr Index kBlockColumns = 256;
-constexpr Index kBlockRows = 576;
-constexpr Index kStripRows = 48;  // A multiple of both kTileRows and kLanes.
-constexpr Index kStripStride = kBlockDepth + kLanes;
-constexpr Index kColumnUnit = 32;  // A multiple of both kPanelWidth and kRun.
-// A thin product's float32 sums (16 KiB) stay in L1.
-constexpr Index kThinSums = 4096;
 
 Matrices transposed(Matrices matrices) {
   return {matrices.data, matrices.batch_stride, matrices.column_stride, matrices.row_stride};
@@ -35,25 +23,6 @@ Matmul transposed(const Matmul& product) {
   return result;
 }
 
-template <typename T>
-T* element_of(const Matrices& matrices, Index batch, Index row, Index column) {
-  return static_cast<T*>(matrices.data) + batch * matrices.batch_stride +
-         row * matrices.row_stride + column * matrices.column_stride;
-}
-
-template <typename T>
-Operand<T> operand(const Matrices& matrices, Index batch, Index row, Index column) {
-  return {element_of<T>(matrices, batch, row, column), matrices.row_stride, matrices.column_stride};
-}
-
-template <typename T>
-OperandInRuns<T> operand_in_runs(const Matrices& matrices, Index batch, Index row, Index column) {
-  OperandInRuns<T> whole{element_of<T>(matrices, batch, 0, 0), matrices.row_stride,
-                         matrices.column_stride, matrices.run_stride};
-  whole.data = whole.at(row, column);
-  return whole;
-}
-
 // Scales finished sums, adds the addend and rounds them into the output.
 template <typename T>
 void write_rows(const Matmul& product, Index batch, Index first_row, Range columns,
@@ -62,35 +31,29 @@ void write_rows(const Matmul& product, Index batch, Index first_row, Range colum
   const Index addend_stride = product.addend.column_stride;
   const float alpha = product.alpha;
   const float beta = product.beta;
+  const bool adds = product.addend.data != nullptr;
   for (Index row = 0; row < sums.count; ++row) {
     T* out = element_of<T>(product.out, batch, first_row + row, columns.begin);
-    const T* addend = product.addend.data != nullptr
-                          ? element_of<T>(product.addend, batch, first_row + row, columns.begin)
-                          : nullptr;
+    const auto addend = [&]<typename Addend>(Addend /*type*/, Index column, Index count) {
+      return load(
+          element_of<Addend>(product.addend, batch, first_row + row, columns.begin + column), count,
+          addend_stride);
+    };
     for (Index column = 0; column < columns.size; column += kLanes) {
       const Index count = columns.size - column;
       Vec value = alpha * load(sums[row] + column);
-      if (addend != nullptr)
-        value += beta * load(addend + column * addend_stride, count, addend_stride);
+      if (adds)
+        value += beta * (product.addend_is_float32 ? addend(float{}, column, count)
+                                                   : addend(T{}, column, count));
       store(out + column * out_stride, value, count, out_stride);
     }
   }
 }
 
-// At least `fewest` parts, and more if that shares `other_items` times as many among the threads.
-Index balanced_parts(Index fewest, Index most, Index other_items, int threads) {
-  const Index parts = other_items >= 4 * Index{threads} || other_items % threads == 0
-                          ? fewest
-                          : round_up(fewest, threads);
-  return min(parts, most);
-}
-
 template <typename T>
 void multiply_thin(const Matmul& product, int threads) {
   const Index stride = round_up(product.k, kLanes);
-  const Index parts =
-      balanced_parts(divide_up(product.n, kThinSums / product.m / kColumnUnit * kColumnUnit),
-                     divide_up(product.n, kColumnUnit), product.batches, threads);
+  const Index parts = thin_parts(product.m, product.n, product.batches, threads);
   parallel_for(product.batches * parts, threads, [&](Index item) {
     const Index batch = item / parts;
     const Range columns = piece(product.n, kColumnUnit, parts, item % parts);
@@ -99,22 +62,8 @@ void multiply_thin(const Matmul& product, int threads) {
     const FloatRows left{scratch.get(), product.m, stride};
     const FloatRows sums{left[product.m], product.m, sums_stride};
 
-    const Operand<T> source = operand<T>(product.left, batch, 0, 0);
-    for (Index row = 0; row < product.m; ++row) {
-      for (Index step = 0; step < product.k; step += kLanes) {
-        store(left[row] + step, load(source.at(row, step), product.k - step, source.column_stride));
-      }
-    }
-    std::memset(sums.data, 0, sizeof(float) * static_cast<std::size_t>(sums.count * sums.stride));
-    const Operand<T> right = operand<T>(product.right, batch, 0, columns.begin);
-    if (product.right.run_stride != 0) {
-      multiply_runs(left, operand_in_runs<T>(product.right, batch, 0, columns.begin), product.k,
-                    columns.size, sums);
-    } else if (right.row_stride == 1) {
-      dot_columns(left, right, product.k, columns.size, sums);
-    } else {
-      add_scaled_rows(left, right, product.k, columns.size, sums);
-    }
+    widen_rows(operand<T>(product.left, batch, 0, 0), product.k, left);
+    stream_product<T>(left, product.right, batch, {0, product.k}, columns, sums);
     write_rows<T>(product, batch, 0, columns, sums);
   });
 }
@@ -142,11 +91,8 @@ void multiply_block(const Matmul& product, Index batch, Range rows, Range column
     if (paired) {
       pack_paired_panels(operand_in_runs<BFloat16>(product.right, batch, step, columns.begin),
                          columns.size, right);
-    } else if (product.right.run_stride != 0) {
-      pack_panels(operand_in_runs<T>(product.right, batch, step, columns.begin), columns.size,
-                  right);
     } else {
-      pack_panels(operand<T>(product.right, batch, step, columns.begin), columns.size, right);
+      pack_right<T>(product.right, batch, step, columns, right);
     }
     for (Index row = 0; row < rows.size; row += kStripRows) {
       const FloatRows sums{block_sums.get() + (one_pass ? 0 : row * sums_stride),
@@ -169,21 +115,10 @@ void multiply_block(const Matmul& product, Index batch, Range rows, Range column
 
 template <typename T>
 void multiply_blocked(const Matmul& product, int threads) {
-  Index row_parts = divide_up(product.m, kBlockRows);
-  Index column_parts = divide_up(product.n, kBlockColumns);
-  // Each cut makes another thread pack the other operand again, so cut the longer side.
-  if (product.m / row_parts > 2 * product.n / column_parts) {
-    row_parts = balanced_parts(row_parts, divide_up(product.m, kTileRows),
-                               product.batches * column_parts, threads);
-  } else {
-    column_parts = balanced_parts(column_parts, divide_up(product.n, kColumnUnit),
-                                  product.batches * row_parts, threads);
-  }
-  parallel_for(product.batches * row_parts * column_parts, threads, [&](Index item) {
-    multiply_block<T>(product, item / (row_parts * column_parts),
-                      piece(product.m, kTileRows, row_parts, item % row_parts),
-                      piece(product.n, kColumnUnit, column_parts, item / row_parts % column_parts));
-  });
+  for_each_block(product.batches, product.m, product.n, threads,
+                 [&](Index batch, Range rows, Range columns) {
+                   multiply_block<T>(product, batch, rows, columns);
+                 });
 }
 
 template <typename T>

@@ -34,7 +34,7 @@ inline void pack_paired_rows(Operand<BFloat16> source, Index rows, Index depth, 
 
 // Runs that lie along the sum. Both axes are padded with zeros to whole runs.
 inline void pack_paired_panels(OperandInRuns<BFloat16> source, Index columns, Panels panels) {
-  constexpr Index kPairsInRun = kRun / 2;
+  constexpr Index kPairsInRun = kRun<BFloat16> / 2;
   for (Index pair = 0; pair < panels.depth; pair += kLanes) {
     const Index runs = min(kLanes / kPairsInRun, divide_up(panels.depth - pair, kPairsInRun));
     for (Index column = 0; column < columns; column += kLanes) {
@@ -44,7 +44,7 @@ inline void pack_paired_panels(OperandInRuns<BFloat16> source, Index columns, Pa
         using Run [[gnu::vector_size(sizeof(Vec) / 2)]] = float;
         Run halves[2];
         std::memcpy(&halves[0], source.at(2 * pair, column + lane), sizeof(Run));
-        std::memcpy(&halves[1], source.at(2 * pair + (runs - 1) * kRun, column + lane),
+        std::memcpy(&halves[1], source.at(2 * pair + (runs - 1) * kRun<BFloat16>, column + lane),
                     sizeof(Run));
         square[lane] = [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
           return __builtin_shufflevector(halves[0], halves[1], kLane...);

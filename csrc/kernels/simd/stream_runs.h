@@ -29,8 +29,8 @@ void dot_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index columns
           Vec weights[kUsed];
 #pragma GCC unroll 8
           for (int stream = 0; stream < kUsed; ++stream) {
-            __builtin_prefetch(sources[stream] + (column + 32) * kRun);
-            weights[stream] = load(sources[stream] + column * kRun);
+            __builtin_prefetch(sources[stream] + (column + 32) * kRun<T>);
+            weights[stream] = load(sources[stream] + column * kRun<T>);
           }
           for (Index row = 0; row < left.count; ++row) {
             float* cell = partial.get() + (column * left.count + row) * kLanes;
@@ -62,8 +62,8 @@ void add_scaled_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index 
   for (Index step = 0; step < depth; ++step) {
 #pragma GCC unroll 8
     for (int vector = 0; vector < kVectors; ++vector) {
-      __builtin_prefetch(sources[vector] + (step + 32) * kRun);
-      const Vec weights = load(sources[vector] + step * kRun);
+      __builtin_prefetch(sources[vector] + (step + 32) * kRun<T>);
+      const Vec weights = load(sources[vector] + step * kRun<T>);
 #pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row)
         tile[row][vector] += broadcast(left[row][step]) * weights;

@@ -39,7 +39,7 @@ struct OperandInRuns {
   const T* at(Index row, Index column) const {
     const auto along = static_cast<std::size_t>(column_stride == 1 ? column : row);
     const Index across = column_stride == 1 ? row : column;
-    return data + along / kRun * run_stride + across * kRun + along % kRun;
+    return data + along / kRun<T> * run_stride + across * kRun<T> + along % kRun<T>;
   }
 };
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::int64_t kWorkspaceBytes = 512;
 
-// Several queries a sequence, which see their own and earlier tokens.
+// Several queries a sequence, with a row each of a mask that is added to their scores.
 bool has_chunks(const Arguments& arguments) {
   return arguments.takes("seq_len");
 }
@@ -37,6 +37,9 @@ Results paged_shapes(const Arguments& arguments) {
                  " sequences");
   table.expect_dtype(at::kInt).expect_rank(2);
   table.expect(table.sym_size(0) >= sequences, "have a row for each of ", sequences, " sequences");
+  arguments.tensor("mask")
+      .expect_dtype(query.scalar_type())
+      .expect_shape({query.sym_size(0), kAny});
   arguments.tensor("out")
       .expect_dtype(query.scalar_type())
       .expect_shape({query.sym_size(0), heads, values.sym_size(3)});
@@ -69,18 +72,31 @@ void attend_to_pages(const Arguments& arguments, const Outputs& /*outputs*/) {
   attach_pages(sequences, table, keys.size(1), keys.size(0));
   declare_pages(sequences, keys, 1);
   declare_pages(sequences, values, 1);
-  kernels::attend({.sequences = sequences.data(),
-                   .batches = std::ssize(sequences),
-                   .heads = query.size(1),
-                   .key_heads = keys.size(2),
-                   .depth = query.size(2),
-                   .value_depth = values.size(3),
-                   .page_size = keys.size(1),
-                   .query = heads_of(query, "TND"),
-                   .key = {heads_of(keys, "BSND")},
-                   .value = {heads_of(values, "BSND")},
-                   .scale = static_cast<float>(arguments.number("scale_value")),
-                   .out = heads_of(arguments.tensor("out"), "TND")});
+  kernels::Attention attention{.sequences = sequences.data(),
+                               .batches = std::ssize(sequences),
+                               .heads = query.size(1),
+                               .key_heads = keys.size(2),
+                               .depth = query.size(2),
+                               .value_depth = values.size(3),
+                               .page_size = keys.size(1),
+                               .query = heads_of(query, "TND"),
+                               .key = {heads_of(keys, "BSND")},
+                               .value = {heads_of(values, "BSND")},
+                               .scale = static_cast<float>(arguments.number("scale_value")),
+                               .out = heads_of(arguments.tensor("out"), "TND")};
+  if (!has_chunks(arguments)) return kernels::attend(attention);
+
+  // The kernel counts a bias's rows from its sequence's start, so it gets one sequence at a time.
+  const Operand mask = arguments.tensor("mask");
+  attention.batches = 1;
+  for (const kernels::Sequence& sequence : sequences) {
+    mask.expect(mask.size(1) >= sequence.key_length, "span ", sequence.key_length, " keys");
+    attention.sequences = &sequence;
+    attention.bias =
+        heads_of(mask.narrow(0, sequence.query_start, sequence.query_length).unsqueeze(1), "TND");
+    attention.bias.head_stride = 0;
+    kernels::attend(attention);
+  }
 }
 
 const std::string kParameters = R"((Tensor query, Tensor key_cache, Tensor value_cache,
@@ -94,6 +110,18 @@ const Define paged_attention({
     .check = check_host_lengths,
     .kernel = attend_to_pages,
     .on_host = {"context_lens"},
+    .takes_private_formats = true,
+});
+
+const Define chunked_attention({
+    .schema = R"(atb::_npu_paged_attention_splitfuse(Tensor query, Tensor key_cache,
+        Tensor value_cache, Tensor block_table, Tensor context_lens, Tensor mask, Tensor seq_len,
+        int num_kv_heads, int num_heads, float scale_value, Tensor(a!) out) -> ())",
+    .dtypes = kAnyNarrowFloat,
+    .shapes = paged_shapes,
+    .check = check_host_lengths,
+    .kernel = attend_to_pages,
+    .on_host = {"context_lens", "seq_len"},
     .takes_private_formats = true,
 });
 

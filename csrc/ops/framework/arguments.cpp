@@ -74,6 +74,12 @@ std::vector<Operand> Arguments::tensors(std::string_view name) const {
   return operands;
 }
 
+at::Tensor Arguments::wide(std::string_view name) const {
+  const Operand operand = tensor(name);
+  return !operand || operand.scalar_type() == at::kFloat ? at::Tensor(operand)
+                                                         : operand.to(at::kFloat);
+}
+
 std::int64_t Arguments::integer(std::string_view name, std::int64_t if_none) const {
   const c10::IValue& value = (*this)[name];
   return value.isNone() ? if_none : value.toSymInt().guard_int(__FILE__, __LINE__);
@@ -82,7 +88,11 @@ std::int64_t Arguments::integer(std::string_view name, std::int64_t if_none) con
 Integers Arguments::integers(std::string_view name) const {
   if (!has(name)) return {};
   if ((*this)[name].isTensor()) {
-    const at::Tensor numbers = tensor(name).expect_dtype(kIndices).to(at::kLong).contiguous();
+    const at::Tensor numbers = tensor(name).expect_dtype(kIndices).contiguous();
+    if (numbers.scalar_type() == at::kInt) {
+      return {numbers.const_data_ptr<std::int32_t>(),
+              numbers.const_data_ptr<std::int32_t>() + numbers.numel()};
+    }
     const auto* first = numbers.const_data_ptr<std::int64_t>();
     return {first, first + numbers.numel()};
   }

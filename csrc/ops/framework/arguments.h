@@ -12,6 +12,7 @@
 #include "backend/format/layout.h"
 #include "backend/generator.h"
 #include "ops/framework/operand.h"
+#include "ops/nz_matrices.h"
 
 namespace softnpu {
 
@@ -40,6 +41,8 @@ class Arguments {
 
   Operand tensor(std::string_view name) const;
   std::vector<Operand> tensors(std::string_view name) const;
+  // In float32; undefined if it is None.
+  at::Tensor wide(std::string_view name) const;
   std::int64_t integer(std::string_view name, std::int64_t if_none = 0) const;
   Integers integers(std::string_view name) const;  // From a list, or from a CPU tensor.
   double number(std::string_view name, double if_none = 0) const;
@@ -77,6 +80,8 @@ class Arguments {
   Stack values;
   c10::Device device = c10::kMeta;
   std::vector<std::pair<std::size_t, Format>> private_formats;
+  // For each tensor of the definition's packed_weight; empty if the kernel got plain ones.
+  std::vector<NzMatrices> packed;
 
  private:
   const Parameters* parameters_;

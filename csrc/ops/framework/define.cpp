@@ -74,6 +74,9 @@ void add(Definition definition) {
   const auto boxed = [&](Kernel::Run run) {
     return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(op, run));
   };
+  if (op.definition.composite != nullptr) {
+    return implement(DispatchKey::CompositeImplicitAutograd, boxed(&run_custom));
+  }
   for (const DispatchKey key : {DispatchKey::PrivateUse1, DispatchKey::CPU, DispatchKey::Meta}) {
     implement(key, boxed(&run_custom));
   }

@@ -51,6 +51,9 @@ struct Definition {
   // The task's body, on CPU aliases. What it throws is a fault in the data.
   void (*kernel)(const Arguments&, const Outputs&) = nullptr;
   Backward backward;
+  // In place of all the above: ATen calls on the caller's tensors, which give the results. Fake
+  // tensors and gradients then follow from those calls.
+  Stack (*composite)(const Arguments&) = nullptr;
 
   // The name that the code uses, and the one in this schema; "" if there is none.
   std::vector<std::pair<std::string_view, std::string_view>> renamed;
@@ -58,9 +61,16 @@ struct Definition {
   Names on_host;      // Tensors that may be on the CPU.
   Names written;      // Tensors that are written although the schema does not say so.
   bool takes_private_formats = false;
+  // If this argument is whole NZ matrices in the first argument's dtype, the kernel gets it as it
+  // lies: see Arguments::packed.
+  std::string_view packed_weight;
   // Adds the overload `.out`, with `Tensor? workspace=None, Tensor[] out`.
   bool has_out_form = false;
 };
+
+// For Definition::dtypes.
+inline constexpr std::string_view kAnyFloat = "float16, bfloat16, float32";
+inline constexpr std::string_view kAnyNarrowFloat = "float16, bfloat16";
 
 // Define it at namespace scope.
 struct Define {

@@ -23,6 +23,17 @@ inline constexpr std::int64_t kAny = -1;
 // As Python spells it: "float16".
 std::string name_of(at::ScalarType dtype);
 
+// These sizes, with one changed or, from the end, some dropped.
+inline Sizes with_size(c10::SymIntArrayRef sizes, std::int64_t axis, c10::SymInt size) {
+  Sizes changed(sizes);
+  changed[c10::maybe_wrap_dim(axis, std::ssize(sizes), /*wrap_scalar=*/false)] = std::move(size);
+  return changed;
+}
+
+inline Sizes leading_sizes(const at::Tensor& tensor, std::int64_t dropped = 1) {
+  return Sizes(tensor.sym_sizes().slice(0, tensor.dim() - dropped));
+}
+
 // Undefined if the argument is None, and then it meets every expectation.
 class Operand : public at::Tensor {
  public:

@@ -20,6 +20,22 @@ bool lists(const Names& names, std::string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
+// npu_rms_norm stands on aclnnRmsNorm.
+void reject_if_hidden(std::string_view operation) {
+  const auto& hidden = Runtime::get().settings().missing_operators;
+  if (hidden.empty() || !operation.starts_with("npu_")) return;
+  std::string name = "aclnn";
+  for (std::size_t at = 4; at < operation.size(); ++at) {
+    if (operation[at] != '_')
+      name +=
+          operation[at - 1] == '_' ? static_cast<char>(std::toupper(operation[at])) : operation[at];
+  }
+  if (hidden.contains(name)) {
+    throw Error(ErrorCode::kOperatorNotSupported, name,
+                " not in libopapi.so: SOFTNPU_MISSING_OPS hides it.");
+  }
+}
+
 class Call {
  public:
   Call(const CustomOperator& op, Stack values)
@@ -30,6 +46,8 @@ class Call {
   Stack run() {
     find_device();
     reject_unsupported();
+    if (arguments_.device.is_privateuseone()) reject_if_hidden(arguments_.operation());
+    if (definition_.composite != nullptr) return definition_.composite(arguments_);
     const Results shapes = definition_.shapes(arguments_);
     const bool real = !arguments_.device.is_meta();
     if (real) check_against_chip(arguments_.operation(), arguments_.values);
@@ -59,9 +77,12 @@ class Call {
       for_each_tensor(arguments_.values[index], [&](const at::Tensor& tensor) {
         if (tensor.is_cpu() && lists(definition_.on_host, name_at(index))) return;
         if (!device) device = tensor.device();
-        arguments_.require(tensor.device() == *device,
-                           "Expected all tensors to be on the same device, but ", name_at(index),
-                           " is on ", tensor.device(), " and those before it are on ", *device);
+        if (tensor.device() != *device) {
+          arguments_.require(
+              false,
+              "Expected all tensors to be on the same device, but found at least two devices, ",
+              *device, " and ", tensor.device(), ", which holds ", name_at(index));
+        }
         if (is_written(index) && !tensor.is_meta()) at::assert_no_internal_overlap(tensor);
         if (has_private_format(tensor))
           arguments_.private_formats.emplace_back(index, format_of(tensor));
@@ -130,12 +151,25 @@ class Call {
     return {outs.begin(), outs.end()};
   }
 
+  void find_packed_weights() {
+    if (definition_.packed_weight.empty() || arguments_.private_formats.empty()) return;
+    const at::ScalarType dtype = arguments_.tensors(name_at(0)).at(0).scalar_type();
+    for (const Operand& weight : arguments_.tensors(definition_.packed_weight)) {
+      const auto matrices = weight.scalar_type() == dtype ? NzMatrices::of(weight) : std::nullopt;
+      if (!matrices) return arguments_.packed.clear();
+      arguments_.packed.push_back(*matrices);
+    }
+  }
+
   void unpack(PlainViews& views) {
+    find_packed_weights();
     for (const auto& [index, format] : arguments_.private_formats) {
+      if (!arguments_.packed.empty() && name_at(index) == definition_.packed_weight) continue;
       const bool written = is_written(index);
       arguments_.values[index] =
           map_tensors(arguments_.values[index], [&](const at::Tensor& tensor) {
-            if (has_private_format(tensor) && !definition_.takes_private_formats) {
+            if (has_private_format(tensor) && !definition_.takes_private_formats &&
+                definition_.packed_weight.empty()) {
               require_aclop(arguments_.operation(), tensor);
             }
             return written ? views.writes(tensor) : views.reads(tensor);

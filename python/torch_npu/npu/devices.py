@@ -40,10 +40,10 @@ def device_index(device: DeviceLike) -> int:
     return device
 
 
-def existing_index(device: DeviceLike) -> int:
+def existing_index(device: DeviceLike, kind: str = "device") -> int:
     index = device_index(device)
     if not 0 <= index < device_count():
-        message = f"Invalid device id {index}: the device count is {device_count()}."
+        message = f"Invalid {kind} id {index}: the device count is {device_count()}."
         raise AssertionError(coded(message, ErrorCode.BAD_VALUE))
     return index
 
@@ -90,7 +90,7 @@ def synchronize(device: DeviceLike = None) -> None:
 
 
 def can_device_access_peer(device_id: DeviceLike, peer_device_id: DeviceLike) -> bool:
-    return existing_index(device_id) != existing_index(peer_device_id)
+    return existing_index(device_id) != existing_index(peer_device_id, "peer device")
 
 
 def get_device_name(device_name: DeviceLike = None) -> str:
@@ -138,9 +138,8 @@ def get_device_properties(device_name: DeviceLike = None) -> _NPUDevicePropertie
     )
 
 
-def get_device_capability(device: DeviceLike = None) -> tuple[int, int] | None:
-    """None, since the chips have none, unless TORCH_NPU_DEVICE_CAPABILITY makes one up."""
-    existing_index(device)
+def get_device_capability(device: object = None) -> tuple[int, int] | None:
+    """None, since the chips have none, unless TORCH_NPU_DEVICE_CAPABILITY makes one up for all."""
     setting = os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", "").strip()
     if match := re.fullmatch(r"(\d+)\.(\d+)", setting):
         return int(match[1]), int(match[2])

@@ -19,15 +19,26 @@ _external_handles: dict[tuple[int, int], int] = {}
 class Stream(torch.Stream):
     """A queue of device work. Streams come from a pool of 32, so the 33rd equals the first."""
 
-    def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> Stream:
+    def __new__(
+        cls,
+        device: DeviceLike = None,
+        priority: int = 0,
+        is_sync_launch: bool = False,
+        **identity: int,
+    ) -> Stream:
+        """No stream has a host-side task queue here, so each is what `is_sync_launch` asks for."""
         init()
-        arguments: dict[str, Any] = identity or {
-            "device": torch.device("npu", device_index(device)),
-            "priority": priority,
-        }
-        return super().__new__(cls, **arguments)
+        if not identity:
+            index = device_index(device)
+            chosen = torch.device("npu", index if index >= 0 else devices.current_device())
+            return super().__new__(cls, device=chosen, priority=priority)
+        if identity.get("device_type") != _NPU_TYPE:
+            raise RuntimeError(coded(f"{identity} is not an NPU stream.", ErrorCode.BAD_VALUE))
+        stream = super().__new__(cls, **identity)
+        _C.check_stream(stream)
+        return stream
 
-    def __init__(self, device: DeviceLike = None, priority: int = 0, **identity: int) -> None:
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
         pass
 
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
@@ -71,9 +82,6 @@ class ExternalStream(Stream):
             cls, stream_id=stream.stream_id, device_index=stream.device_index, device_type=_NPU_TYPE
         )
 
-    def __init__(self, stream_ptr: int, device: DeviceLike = None) -> None:
-        pass
-
     def synchronize(self) -> NoReturn:
         raise not_supported("NPUStream::synchronize does not take an external stream.")
 
@@ -100,6 +108,15 @@ class Event(torch.Event):
         self.synchronize()
         end_event.synchronize()
         return _C.elapsed_time(self, end_event)
+
+    def recorded_time(self) -> int:
+        """When its stream reached it, in nanoseconds of the host's monotonic clock. It waits."""
+        return _C.recorded_time(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<torch_npu.npu.Event {f'{self.event_id:#x}' if self.event_id else 'uninitialized'}>"
+        )
 
 
 class ExternalEvent:
@@ -176,4 +193,8 @@ def _raw_stream(device: int) -> int:
 
 
 # Kernel libraries such as Triton take these from upstream's extension module.
-vars(_C).update(_npu_getCurrentRawStream=_raw_stream, _npu_getCurrentRawStreamNoWait=_raw_stream)
+vars(_C).update(
+    _npu_getCurrentRawStream=_raw_stream,
+    _npu_getCurrentRawStreamNoWait=_raw_stream,
+    _npu_getCurrentStream=lambda device: (_C.current_stream_id(device), device, _NPU_TYPE),
+)

@@ -10,7 +10,7 @@ from torch_npu.npu.debugging import (
     is_support_inf_nan,
     npu_check_overflow,
 )
-from torch_npu.npu.devices import DeviceLike, device_index, get_device_name
+from torch_npu.npu.devices import DeviceLike, device_index, get_device_name, get_soc_version
 from torch_npu.npu.streams import StreamContext
 from torch_npu.utils import get_cann_version
 
@@ -19,13 +19,16 @@ __all__ = [
     "clear_npu_overflow_flag",
     "get_cann_version",
     "get_npu_overflow_flag",
+    "get_soc_version",
     "is_support_inf_nan",
     "npu_check_overflow",
 ]
 
 
 def _get_device_index(device: DeviceLike, optional: bool = False, allow_cpu: bool = False) -> int:
-    if not isinstance(device, int | None) and torch.device(device).type != "cpu":
+    if not isinstance(device, int | None) and not (
+        allow_cpu and torch.device(device).type == "cpu"
+    ):
         device_index(device)  # Refuses another kind of device.
     named = torch.device(device) if isinstance(device, str) else device
     return torch._utils._get_device_index(named, optional, allow_cpu)

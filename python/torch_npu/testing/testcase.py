@@ -83,6 +83,11 @@ class TestCase(expecttest.TestCase):  # type: ignore[misc]
         if absolute_difference(x, y, tolerance, allow_inf=True, exact_dtype=False) is None:
             self._fail_on(f"{x!r} == {y!r}", message)
 
+    def assertTensorsSlowEqual(
+        self, x: torch.Tensor, y: torch.Tensor, prec: float | None = None, message: str = ""
+    ) -> None:
+        self.assertEqual(x, y, prec, message, exact_dtype=True)
+
     def assertObjectIn(self, obj: object, iterable: Iterable[object]) -> None:
         self.assertTrue(any(obj is element for element in iterable), f"{obj!r} was not found")
 
