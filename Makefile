@@ -15,6 +15,7 @@ build: .venv/ready
 
 demo: build
 	python examples/chat.py --model '$(MODEL)'
+	python examples/llm.py --model '$(MODEL)'
 
 test: build test-cpp
 	pytest -q

@@ -8,15 +8,18 @@ execute_process(
     "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
   OUTPUT_VARIABLE torch_root OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 add_library(torch INTERFACE)
-target_include_directories(torch SYSTEM INTERFACE ${torch_root}/include)
+target_include_directories(torch SYSTEM INTERFACE
+  ${torch_root}/include ${torch_root}/include/kineto)
 target_link_libraries(torch INTERFACE ${torch_root}/lib/libtorch_cpu.so ${torch_root}/lib/libc10.so)
 
-file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS csrc/backend/*.cpp csrc/ops/*.cpp)
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS
+  csrc/backend/*.cpp csrc/ops/*.cpp csrc/distributed/*.cpp)
 add_library(softnpu SHARED ${device_sources})
 target_link_libraries(softnpu PUBLIC softnpu_runtime torch PRIVATE softnpu_kernels)
 target_compile_definitions(softnpu PRIVATE AT_PER_OPERATOR_HEADERS)
 target_precompile_headers(softnpu PRIVATE
   <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+set_source_files_properties(csrc/backend/profiler.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 # Calls within the library skip the symbol table, which a tiny operator would feel.
 target_compile_options(softnpu PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_compile_options(softnpu_runtime PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)

@@ -11,6 +11,7 @@
 #include "backend/guard.h"
 #include "backend/handles.h"
 #include "backend/memory.h"
+#include "backend/profiler.h"
 #include "backend/tensors.h"
 #include "kernels/isa.h"
 
@@ -68,6 +69,7 @@ void install() {
   install_saved_formats();
   install_graphs();
   install_bridge();
+  install_profiler();
 }
 
 bool is_installed() {

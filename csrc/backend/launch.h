@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "backend/limits.h"
+#include "runtime/event.h"
 #include "runtime/runtime.h"
 
 namespace softnpu {
@@ -48,6 +49,13 @@ class Launch {
   at::Tensor reads(const std::optional<at::Tensor>& tensor);
   // A CPU tensor that is used where it lies: it must be pinned, unless the launch waits.
   at::Tensor borrows(const at::Tensor& tensor, Access::Mode mode);
+
+  // For a body that blocks: it starts after `ready`, runs on `worker`, and records `done`.
+  void block_between(const Event& ready, Event& done, Worker worker) {
+    ready.precede(task_);
+    done.follow(task_);
+    task_.worker = worker;
+  }
 
   // The body may run later, on another thread, and more than once.
   template <typename Body>

@@ -10,6 +10,7 @@ void bind_backend(pybind11::module_& module);
 void bind_memory(pybind11::module_& module);
 void bind_graphs(pybind11::module_& module);
 void bind_callbacks(pybind11::module_& module);
+void bind_distributed(pybind11::module_& module);
 void report_call_sites();
 
 class Stream;

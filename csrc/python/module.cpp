@@ -36,4 +36,5 @@ PYBIND11_MODULE(_C, module) {
   softnpu::bind_memory(module);
   softnpu::bind_graphs(module);
   softnpu::bind_callbacks(module);
+  softnpu::bind_distributed(module);
 }

@@ -6,8 +6,13 @@
 namespace softnpu {
 
 void Event::record(Stream& stream) {
-  signal_ = std::make_shared<Signal>(Signal{.label = "an Event"});
-  scheduler_.launch(stream, {.name = "EventRecord", .raises = signal_});
+  Task task{.name = "EventRecord"};
+  follow(task);
+  scheduler_.launch(stream, std::move(task));
+}
+
+void Event::follow(Task& task) {
+  task.raises = signal_ = std::make_shared<Signal>(Signal{.label = "an Event"});
 }
 
 void Event::make_wait(Stream& stream) const {

@@ -15,6 +15,9 @@ class Event {
 
   void record(Stream& stream);
   void make_wait(Stream& stream) const;
+  // A wait and a record that are part of the task itself.
+  void precede(Task& task) const { task.awaits = signal_; }
+  void follow(Task& task);
   void reset() { signal_ = nullptr; }
   bool query() const;
   void synchronize() const;

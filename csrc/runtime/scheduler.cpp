@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "runtime/timeline.h"
 #include "runtime/trace.h"
 #include "runtime/wait_hook.h"
 
@@ -19,6 +20,10 @@ constexpr std::chrono::milliseconds kNap{20};
 thread_local int turns_held_here = 0;
 
 std::shared_ptr<Fault> make_fault(const Stream& stream, const Task& task, const char* cause) {
+  if (carries_collectives(task.worker)) {
+    return std::make_shared<Fault>(Fault{concat("HCCL function error: ", task.name,
+                                                " on npu:", stream.device(), " failed: ", cause)});
+  }
   // 507035 is the code of a vector-core exception, which is how the chip reports a bad index.
   return std::make_shared<Fault>(
       Fault{concat("NPU function error: task ", task.name, " on ", stream.label(),
@@ -67,6 +72,7 @@ void Scheduler::Turn::release() {
 
 void Scheduler::launch(Stream& stream, Task task) {
   Trace::note({task.name, stream.device(), stream.id()});
+  task.caller = Timeline::caller();
   if (checker_) checker_->launched(task, Checker::site());
   // A wait is exempt from blocking launches: its signal may be raised by this thread, later.
   const bool blocking = options_.launch_blocking && !task.awaits;
@@ -96,7 +102,10 @@ void Scheduler::launch_together(std::vector<std::pair<Stream*, Task>> tasks) {
   }
   {
     Lock lock(mutex_);
-    for (auto& [stream, task] : tasks) enqueue(*stream, std::move(task));
+    for (auto& [stream, task] : tasks) {
+      task.caller = Timeline::caller();
+      enqueue(*stream, std::move(task));
+    }
     wake_workers();
     wait_for_room(lock, first);
   }
@@ -106,6 +115,7 @@ void Scheduler::launch_together(std::vector<std::pair<Stream*, Task>> tasks) {
 void Scheduler::launch_and_wait(Stream& stream, Task task) {
   Turn turn = wait_for_turn(stream, task.name);
   Trace::note({task.name, stream.device(), stream.id()});
+  const Timeline::Timer timer(task.name, stream, Timeline::caller());
   if (!checker_) return task.body();
   checker_->launched(task, Checker::site());
   checker_->starting(stream, task);
@@ -250,6 +260,7 @@ void Scheduler::enqueue(Stream& stream, Task task) {
   if (stream.queue_.empty()) backlog_.push_back(&stream);
   const Position position{&stream, ++stream.queued_};
   if (task.raises) task.raises->last_queued_raise = position;
+  if (carries_collectives(task.worker)) stream.demanded_ = position.tasks;
   if (!stopping_ && !workers_.contains(task.worker)) {
     workers_[task.worker].thread = std::thread(&Scheduler::work, this, task.worker);
   }
@@ -314,6 +325,7 @@ std::shared_ptr<Fault> Scheduler::run_bodies(const Stream& stream, const Task& t
   for (const Task& step : grouped ? std::span(*grouped) : std::span(&task, 1)) {
     if (grouped && stopping_) break;
     try {
+      const Timeline::Timer timer(step.name, stream, task.caller);
       step.body();
     } catch (const std::exception& error) {
       if (!fault) fault = make_fault(stream, step, error.what());

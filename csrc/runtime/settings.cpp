@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <string>
+#include <utility>
 
 #include "runtime/error.h"
 
@@ -47,18 +48,24 @@ int read_installed_devices() {
 
 // Upstream's reading: ids count up to the first stray character or the first missing device, and
 // a list that does not ascend hides every device.
-int count_visible(std::string_view ids, int installed) {
-  int count = 0;
-  std::optional<unsigned> previous;
+std::vector<int> read_device_ids() {
+  const int installed = read_installed_devices();
+  std::vector<int> found;
+  // Here a blank value is not the same as none: it hides every device.
+  const char* visible = std::getenv("ASCEND_RT_VISIBLE_DEVICES");
+  if (visible == nullptr) {
+    for (int id = 0; id < installed; ++id) found.push_back(id);
+    return found;
+  }
+  std::string_view ids = visible;
   while (const auto id = take_number<unsigned>(ids)) {
-    if (previous && *id <= *previous) return 0;
-    if (*id >= static_cast<unsigned>(installed)) break;
-    ++count;
-    previous = id;
+    if (!found.empty() && std::cmp_less_equal(*id, found.back())) return {};
+    if (std::cmp_greater_equal(*id, installed)) break;
+    found.push_back(static_cast<int>(*id));
     if (!ids.starts_with(',')) break;
     ids.remove_prefix(1);
   }
-  return count;
+  return found;
 }
 
 // The bytes in a unit such as "", "M", "GB" or "GiB"; 0 for anything else.
@@ -175,10 +182,7 @@ Chip read_chip() {
 }
 
 int read_device_count() {
-  const int installed = read_installed_devices();
-  // Here a blank value is not the same as none: it hides every device.
-  const char* visible = std::getenv("ASCEND_RT_VISIBLE_DEVICES");
-  return visible != nullptr ? count_visible(visible, installed) : installed;
+  return static_cast<int>(read_device_ids().size());
 }
 
 bool read_compatible_impl() {
@@ -189,6 +193,7 @@ Settings read_settings() {
   const Chip chip = read_chip();
   return {.chip = chip,
           .device_count = read_device_count(),
+          .device_ids = read_device_ids(),
           .device_memory = read_device_memory(chip),
           .scheduler = read_scheduler_options(),
           .compatible_impl = read_compatible_impl(),

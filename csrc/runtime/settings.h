@@ -10,6 +10,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/chip.h"
 
@@ -38,6 +39,7 @@ enum class Limits { kEnforce, kWarn, kOff };
 struct Settings {
   Chip chip;
   int device_count = 1;
+  std::vector<int> device_ids;  // Among all that are installed, hidden ones too.
   std::size_t device_memory = 0;
   SchedulerOptions scheduler;
   bool compatible_impl = false;

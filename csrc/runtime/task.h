@@ -50,6 +50,10 @@ struct Signal {
 using Worker = int;
 inline constexpr Worker kExecutor = 0;
 inline constexpr Worker kCallbackThread = 1;
+// The others carry collectives, which other processes wait for.
+inline bool carries_collectives(Worker worker) {
+  return worker > kCallbackThread;
+}
 
 // What the checker notes at a launch.
 struct Origin {
@@ -69,6 +73,7 @@ struct Task {
   Worker worker = kExecutor;
   std::shared_ptr<const TaskGroup> group;  // In a graph's replay, it runs in place of a body.
   Origin origin;
+  std::uint64_t caller = 0;  // A profiler's number for the call that launched it.
 };
 
 // Consecutive tasks of a graph, with no event among them. An update replaces them, while a replay

@@ -1,11 +1,13 @@
 """softnpu: a software Ascend NPU, behind the vendor's Python API. It drives no real hardware."""
 
+import importlib
+import os
 from typing import Any
 
 from torch_npu import _compatibility  # noqa: F401
 
 # isort: split
-from torch_npu import _C, _operators, _registration, npu, utils, version
+from torch_npu import _C, _operators, _registration, distributed, npu, utils, version
 from torch_npu._formats import Format, get_npu_format
 from torch_npu.npu.allocator import erase_stream
 from torch_npu.version import __version__
@@ -14,6 +16,7 @@ __all__ = [
     "_C",
     "Format",
     "__version__",
+    "distributed",
     "erase_stream",
     "get_npu_format",
     "npu",
@@ -22,14 +25,24 @@ __all__ = [
 ]
 
 
+_LATE_MODULES = ("contrib", "dynamo", "optim", "profiler")
+
+
 def __getattr__(name: str) -> Any:
-    """Operators are looked up at their first use, which keeps the import quick."""
+    """These are looked up at their first use, which keeps the import quick."""
+    if name in _LATE_MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
     globals()[name] = _operators.find(name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_operators.names()})
+    return sorted({*globals(), *_LATE_MODULES, *_operators.names()})
 
 
 _registration.register()
+
+if (_transfer := os.environ.get("TORCH_TRANSFER_TO_NPU", "0")) == "1":
+    importlib.import_module("torch_npu.contrib.transfer_to_npu")
+elif _transfer != "0":
+    raise ValueError(f"TORCH_TRANSFER_TO_NPU must be 0 or 1, but is {_transfer!r}.")

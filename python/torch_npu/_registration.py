@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from torch_npu import _C, npu, version
+from torch_npu.distributed import _backend as hccl
 from torch_npu.npu._state import CLAIMS_ACCELERATOR
 
 
@@ -17,6 +18,10 @@ def register() -> None:
         _keep_storage_unshared()
         _keep_formats_in_clones()
         _print_from_the_host()
+        hccl.register()
+        _compile_without_inductor()
+        activities: Any = torch.profiler.ProfilerActivity
+        activities.NPU = activities.PrivateUse1
     # Code that imports torch_npu goes on to ask torch.npu.is_available(), device or no device.
     torch.npu = sys.modules["torch.npu"] = npu  # type: ignore[attr-defined]
     sys.modules["torch.npu.amp"] = npu.amp
@@ -52,3 +57,17 @@ def _print_from_the_host() -> None:
         return format_values(tensor.cpu() if on_device else tensor, indent)
 
     torch._tensor_str._tensor_str = format_host_values
+
+
+def _compile_without_inductor() -> None:
+    """Inductor's code for the CPU would bypass streams, and it has no other for this device."""
+    compile_graph = torch._TorchCompileInductorWrapper.__call__
+
+    def compile_unless_npu(self: Any, graph: Any, inputs: Any, **keywords: Any) -> Any:
+        from torch_npu import dynamo
+
+        if dynamo.uses_npu(graph, inputs):
+            return dynamo.run_operators(graph, inputs)
+        return compile_graph(self, graph, inputs, **keywords)
+
+    torch._TorchCompileInductorWrapper.__call__ = compile_unless_npu  # type: ignore[method-assign, assignment]

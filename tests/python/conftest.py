@@ -1,6 +1,7 @@
 import os
 
 os.environ["SOFTNPU_DEVICES"] = "2"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 os.environ.setdefault("SOFTNPU_MEMORY", "4G")
 
 import pytest

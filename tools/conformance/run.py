@@ -36,7 +36,8 @@ def read_table(name: str) -> list[dict[str, str]]:
 
 def run_program(command: list[str], folder: Path, devices: str, seconds: float) -> str | None:
     """Says what went wrong if the program crashed or ran out of time."""
-    environment = {"SOFTNPU_MEMORY": "8G", **os.environ, "SOFTNPU_DEVICES": devices}
+    defaults = {"SOFTNPU_MEMORY": "8G", "GLOO_SOCKET_IFNAME": "lo"}
+    environment = {**defaults, **os.environ, "SOFTNPU_DEVICES": devices}
     with (folder / "output").open("w+", errors="replace") as output:
         child = subprocess.Popen(
             command,

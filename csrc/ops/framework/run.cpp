@@ -84,6 +84,9 @@ class Call {
               *device, " and ", tensor.device(), ", which holds ", name_at(index));
         }
         if (is_written(index) && !tensor.is_meta()) at::assert_no_internal_overlap(tensor);
+        // PyTorch counts only the writes that a schema declares.
+        if (lists(definition_.written, name_at(index)) && !tensor.is_inference())
+          tensor.unsafeGetTensorImpl()->bump_version();
         if (has_private_format(tensor))
           arguments_.private_formats.emplace_back(index, format_of(tensor));
       });

@@ -14,6 +14,8 @@ from torch_npu.npu._state import CLAIMS_ACCELERATOR, init
 
 DeviceLike = torch.device | str | int | None
 
+DEVICE_TYPES = {"npu"}  # transfer_to_npu adds "cuda".
+
 
 def device_count() -> int:
     return _C.device_count() if CLAIMS_ACCELERATOR else 0
@@ -28,7 +30,7 @@ def device_index(device: DeviceLike) -> int:
     if isinstance(device, str):
         device = torch.device(device)
     if isinstance(device, torch.device):
-        if device.type != "npu":
+        if device.type not in DEVICE_TYPES:
             raise ValueError(
                 coded(f"Expected a npu device, but got: {device}", ErrorCode.BAD_VALUE)
             )

@@ -1,0 +1,103 @@
+#include "backend/profiler.h"
+
+#define USE_KINETO
+#define FMT_HEADER_ONLY
+#include <libkineto.h>
+#include <output_base.h>
+#include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
+
+#include <set>
+
+#include "runtime/timeline.h"
+
+namespace softnpu {
+namespace {
+
+using libkineto::ActivityType;
+
+std::int64_t nanoseconds(Timeline::Clock::time_point time) {
+  return std::chrono::nanoseconds(time.time_since_epoch()).count();
+}
+
+class Session final : public libkineto::IActivityProfilerSession {
+ public:
+  void start() override { Timeline::start(); }
+  void stop() override { spans_ = Timeline::stop(); }
+  void pushCorrelationId(std::uint64_t id) override { Timeline::enter_call(id); }
+  void popCorrelationId() override { Timeline::leave_call(); }
+
+  void processTrace(libkineto::ActivityLogger& logger) override {
+    processTrace(
+        logger, [](std::int32_t) { return nullptr; }, 0, 0);
+  }
+
+  void processTrace(libkineto::ActivityLogger& logger, libkineto::getLinkedActivityCallback call,
+                    std::int64_t start, std::int64_t /*end*/) override {
+    std::set<const Stream*> named;
+    for (const Timeline::Span& span : spans_) {
+      const Stream& stream = *span.stream;
+      if (named.insert(&stream).second) {
+        const int device = stream.device();
+        logger.handleDeviceInfo({device, kAfterTheHost + device, "softnpu", concat("NPU ", device)},
+                                start);
+        logger.handleResourceInfo(
+            {stream.id(), stream.id(), device, concat("stream ", stream.id())}, start);
+      }
+      buffer_->emplace_activity(buffer_->span, ActivityType::CONCURRENT_KERNEL,
+                                std::string(span.name));
+      libkineto::GenericTraceActivity& activity = *buffer_->activities.back();
+      activity.startTime = nanoseconds(span.start);
+      activity.endTime = nanoseconds(span.end);
+      activity.device = stream.device();
+      activity.resource = stream.id();
+      activity.linked = call(static_cast<std::int32_t>(span.caller));
+      activity.addMetadata("device", stream.device());
+      activity.addMetadata("stream", stream.id());
+      activity.log(logger);
+    }
+  }
+
+  std::unique_ptr<libkineto::CpuTraceBuffer> getTraceBuffer() override {
+    return std::move(buffer_);
+  }
+  std::vector<std::string> errors() override { return {}; }
+  // There may be several devices, so processTrace names them and their streams.
+  std::unique_ptr<libkineto::DeviceInfo> getDeviceInfo() override { return nullptr; }
+  std::vector<libkineto::ResourceInfo> getResourceInfos() override { return {}; }
+
+ private:
+  static constexpr std::int64_t kAfterTheHost = 5'000'000;  // Above any process id.
+
+  std::vector<Timeline::Span> spans_;
+  std::unique_ptr<libkineto::CpuTraceBuffer> buffer_ =
+      std::make_unique<libkineto::CpuTraceBuffer>();
+};
+
+class Profiler final : public libkineto::IActivityProfiler {
+ public:
+  const std::string& name() const override { return name_; }
+  const std::set<ActivityType>& availableActivities() const override { return activities_; }
+
+  std::unique_ptr<libkineto::IActivityProfilerSession> configure(
+      const std::set<ActivityType>& wanted, const libkineto::Config& /*config*/) override {
+    return wanted.contains(ActivityType::CONCURRENT_KERNEL) ? std::make_unique<Session>() : nullptr;
+  }
+  std::unique_ptr<libkineto::IActivityProfilerSession> configure(
+      std::int64_t /*start*/, std::int64_t /*duration*/, const std::set<ActivityType>& wanted,
+      const libkineto::Config& config) override {
+    return configure(wanted, config);
+  }
+
+ private:
+  std::string name_ = "softnpu";
+  std::set<ActivityType> activities_{ActivityType::CONCURRENT_KERNEL};
+};
+
+}  // namespace
+
+void install_profiler() {
+  torch::profiler::impl::PrivateUse1ProfilerRegistry::instance().registerFactory(
+      [] { return std::make_unique<Profiler>(); });
+}
+
+}  // namespace softnpu

@@ -1,0 +1,221 @@
+#include "distributed/communicator.h"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "runtime/error.h"
+
+namespace softnpu {
+namespace {
+
+using Reduction = c10d::ReduceOp::RedOpType;
+
+// The transport's tags.
+enum Channel { kCollectives, kUpwards, kDownwards };
+
+// A reduction receives this much from each peer at a time, so it is summed while still in cache.
+constexpr std::int64_t kSliceBytes = 1 << 20;
+
+class Disagreement : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// What one rank tells another before a transfer.
+struct Description {
+  std::array<char, 96> what{};
+  std::int64_t place = 0;
+  std::int64_t sends = 0;
+  std::int64_t expects = 0;
+};
+
+std::int64_t count_of(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.numel() : 0;
+}
+
+Description describe(const Transfer& transfer, int peer) {
+  Description description{.place = transfer.place};
+  transfer.what.copy(description.what.data(), description.what.size() - 1);
+  if (transfer.input.defined()) {
+    description.sends = description.expects = transfer.input.numel();
+  } else {
+    description.sends = count_of(transfer.sends.at(peer));
+    description.expects =
+        count_of(transfer.reduction ? transfer.reduced : transfer.receives.at(peer));
+  }
+  return description;
+}
+
+// Empty if two ranks' descriptions for each other fit.
+std::string complaint(int first, const Description& of_first, int second,
+                      const Description& of_second) {
+  if (of_first.what != of_second.what) {
+    return concat("rank ", first, " called ", of_first.what.data(), ", but rank ", second,
+                  " called ", of_second.what.data());
+  }
+  if (of_first.sends != of_second.expects) {
+    return concat("in ", of_first.what.data(), ", rank ", first, " sends ", of_first.sends,
+                  " elements to rank ", second, ", which expects ", of_second.expects);
+  }
+  if (first != second && of_first.place != 0 && of_first.place == of_second.place) {
+    return concat("in ", of_first.what.data(), ", ranks ", first, " and ", second,
+                  " use the same physical device. Give each its own with torch.npu.set_device, "
+                  "and set SOFTNPU_DEVICES to the number of ranks");
+  }
+  return "";
+}
+
+at::Tensor flat(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.contiguous().view(-1) : tensor;
+}
+
+void write_back(const at::Tensor& tensor, const at::Tensor& flattened) {
+  if (tensor.defined() && tensor.data_ptr() != flattened.data_ptr())
+    tensor.copy_(flattened.view_as(tensor));
+}
+
+void combine(const at::Tensor& total, const at::Tensor& term, Reduction reduction) {
+  at::Tensor out = total;
+  switch (reduction) {
+    case Reduction::PRODUCT:
+      return void(total.mul_(term));
+    case Reduction::MIN:
+      return void(at::minimum_out(out, total, term));
+    case Reduction::MAX:
+      return void(at::maximum_out(out, total, term));
+    case Reduction::BAND:
+      return void(total.bitwise_and_(term));
+    case Reduction::BOR:
+      return void(total.bitwise_or_(term));
+    case Reduction::BXOR:
+      return void(total.bitwise_xor_(term));
+    default:
+      total.add_(term);
+  }
+}
+
+// Sums of more than two 16-bit terms round once.
+at::ScalarType dtype_of_sums(at::ScalarType dtype, Reduction reduction, int ranks) {
+  if (dtype == at::kBool || dtype == at::kByte) return at::kInt;
+  const bool has_steps = ranks > 2 || reduction == Reduction::AVG;
+  return c10::isReducedFloatingType(dtype) && has_steps ? at::kFloat : dtype;
+}
+
+}  // namespace
+
+void Communicator::run(const Transfer& transfer) {
+  if (broken_) {
+    throw std::runtime_error(
+        concat(transfer.what, " cannot run: the group lost a rank earlier. Make a new group."));
+  }
+  int channel = kCollectives;
+  if (transfer.peer) {
+    const bool sending = transfer.sends.at(*transfer.peer).defined();
+    channel = sending == (*transfer.peer > rank()) ? kUpwards : kDownwards;
+  }
+  try {
+    agree(transfer, channel);
+    if (transfer.input.defined()) return all_reduce(transfer);
+    const ByRank sends = c10::fmap(transfer.sends, flat);
+    if (transfer.reduction) {
+      const at::Tensor out = flat(transfer.reduced);
+      reduce(sends, out, *transfer.reduction);
+      return write_back(transfer.reduced, out);
+    }
+    const ByRank receives = c10::fmap(transfer.receives, flat);
+    exchange(sends, receives, channel);
+    if (receives[rank()].defined() && receives[rank()].data_ptr() != sends[rank()].data_ptr())
+      receives[rank()].copy_(sends[rank()]);
+    for (int peer = 0; peer < size(); ++peer) write_back(transfer.receives[peer], receives[peer]);
+  } catch (const Disagreement&) {
+    throw;
+  } catch (const std::exception& error) {
+    broken_ = true;
+    throw std::runtime_error(concat(transfer.what, " on rank ", rank(),
+                                    " did not finish: another rank has died, or did not call it "
+                                    "within the group's timeout. ",
+                                    error.what()));
+  }
+}
+
+// Each rank sees every description, so all reach the same verdict and the group stays usable.
+void Communicator::agree(const Transfer& transfer, int channel) {
+  std::vector<int> ranks;
+  for (int other = 0; other < size(); ++other) {
+    if (!transfer.peer || other == rank() || other == *transfer.peer) ranks.push_back(other);
+  }
+  const auto count = std::ssize(ranks);
+  std::vector<Description> table(count * count);
+  const auto row = [&](std::int64_t index) {
+    return at::from_blob(&table[index * count],
+                         {count * static_cast<std::int64_t>(sizeof(Description))}, at::kByte);
+  };
+  const std::int64_t own = std::ranges::find(ranks, rank()) - ranks.begin();
+  ByRank sends(size());
+  ByRank receives(size());
+  for (std::int64_t index = 0; index < count; ++index) {
+    table[own * count + index] = describe(transfer, ranks[index]);
+    sends[ranks[index]] = row(own);
+    receives[ranks[index]] = row(index);
+  }
+  exchange(sends, receives, channel);
+  for (std::int64_t first = 0; first < count; ++first) {
+    for (std::int64_t second = 0; second < count; ++second) {
+      const std::string found = complaint(ranks[first], table[first * count + second],
+                                          ranks[second], table[second * count + first]);
+      if (!found.empty()) throw Disagreement(found + ".");
+    }
+  }
+}
+
+// With every rank but this one.
+void Communicator::exchange(const ByRank& sends, const ByRank& receives, int channel) {
+  std::vector<c10::intrusive_ptr<c10d::Work>> pending;
+  for (int step = 1; step < size(); ++step) {
+    const int peer = (rank() + step) % size();
+    std::vector<at::Tensor> incoming{receives[peer]};
+    std::vector<at::Tensor> outgoing{sends[peer]};
+    if (count_of(incoming[0]) > 0) pending.push_back(transport_->recv(incoming, peer, channel));
+    if (count_of(outgoing[0]) > 0) pending.push_back(transport_->send(outgoing, peer, channel));
+  }
+  for (const auto& work : pending) work->wait();
+}
+
+void Communicator::reduce(const ByRank& sends, const at::Tensor& out, Reduction reduction) {
+  const at::Tensor& longest = *std::ranges::max_element(sends, {}, count_of);
+  if (count_of(longest) == 0) return;
+  const std::int64_t step = kSliceBytes / longest.element_size();
+  const at::Tensor scratch = longest.new_empty({size(), std::min(step, count_of(out))});
+  for (std::int64_t start = 0; start < longest.numel(); start += step) {
+    const auto slice = [&](const at::Tensor& tensor) {
+      return count_of(tensor) > start ? tensor.slice(0, start, start + step) : at::Tensor();
+    };
+    const at::Tensor target = slice(out);
+    const ByRank terms = scratch.narrow(1, 0, count_of(target)).unbind();
+    exchange(c10::fmap(sends, slice), terms, kCollectives);
+    if (!target.defined()) continue;
+
+    const at::Tensor own = slice(sends[rank()]);
+    const at::ScalarType dtype = dtype_of_sums(out.scalar_type(), reduction, size());
+    if (dtype == out.scalar_type() && target.data_ptr() != own.data_ptr()) target.copy_(own);
+    const at::Tensor total = dtype == out.scalar_type() ? target : own.to(dtype);
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) combine(total, terms[peer].to(dtype), reduction);
+    }
+    if (reduction == Reduction::AVG)
+      total.is_floating_point() ? total.div_(size()) : total.div_(size(), "trunc");
+    if (!total.is_same(target)) target.copy_(total);
+  }
+}
+
+// Each rank reduces one part and hands it round, so all get the same bits.
+void Communicator::all_reduce(const Transfer& transfer) {
+  const at::Tensor out = flat(transfer.reduced);
+  const ByRank parts = out.tensor_split(size());
+  reduce(flat(transfer.input).tensor_split(size()), parts[rank()], transfer.reduction.value());
+  exchange(ByRank(size(), parts[rank()]), parts, kCollectives);
+  write_back(transfer.reduced, out);
+}
+
+}  // namespace softnpu

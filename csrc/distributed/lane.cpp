@@ -1,0 +1,170 @@
+#include "distributed/lane.h"
+
+#include <c10/core/StreamGuard.h>
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "backend/format/relayout.h"
+#include "backend/handles.h"
+#include "backend/launch.h"
+#include "backend/memory.h"
+#include "runtime/wait_hook.h"
+
+namespace softnpu {
+namespace {
+
+struct Lanes {
+  std::mutex mutex;
+  std::set<const Lane*> live;
+  std::vector<Worker> spare_workers;
+};
+
+Lanes& lanes() {
+  static auto* all = new Lanes;  // Never destroyed: groups are freed during exit.
+  return *all;
+}
+
+template <typename Done>
+bool poll(std::chrono::duration<double> patience, const Done& done) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!done()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    nap_through_hook([] { std::this_thread::sleep_for(std::chrono::milliseconds(1)); });
+  }
+  return true;
+}
+
+}  // namespace
+
+StreamWork::StreamWork(const std::vector<c10::intrusive_ptr<StreamWork>>& parts)
+    : stream_(parts.at(0)->stream_) {
+  for (const auto& part : parts) {
+    for (const Event& event : part->events_) events_.push_back(event);
+    results_.insert(results_.end(), part->results_.begin(), part->results_.end());
+  }
+}
+
+bool StreamWork::isCompleted() {
+  return std::ranges::all_of(events_, &Event::query);
+}
+
+void StreamWork::synchronize() {
+  for (const Event& event : events_) event.make_wait(current_stream(stream_->device()));
+  c10d::Work::synchronize();
+}
+
+bool StreamWork::wait(std::chrono::milliseconds timeout) {
+  if (timeout != kNoTimeout && !poll(timeout, [&] { return isCompleted(); })) {
+    throw Error(ErrorCode::kTimeout, "The collective did not finish within the ", timeout.count(),
+                " ms that wait() was given.");
+  }
+  synchronize();
+  if (blocks_host_ || timeout != kNoTimeout ||
+      (Runtime::get().settings().scheduler.launch_blocking && stream_->recorder == nullptr)) {
+    for (const Event& event : events_) event.synchronize();
+  }
+  return true;
+}
+
+// A device's future is complete at once, and orders the streams of those who take its value.
+c10::intrusive_ptr<c10::ivalue::Future> StreamWork::getFuture() {
+  const std::lock_guard lock(mutex_);
+  if (future_) return future_;
+  const c10::StreamGuard guard(to_torch(*stream_));
+  for (const Event& event : events_) event.make_wait(*stream_);
+  future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
+                                                     std::vector{npu_device(stream_->device())});
+  future_->markCompleted(results_);
+  return future_;
+}
+
+Lane::Lane() {
+  Scheduler& scheduler = Runtime::get().scheduler();
+  const std::lock_guard lock(lanes().mutex);
+  std::vector<Worker>& spare = lanes().spare_workers;
+  if (spare.empty()) spare.push_back(scheduler.add_worker());
+  worker_ = spare.back();
+  spare.pop_back();
+  lanes().live.insert(this);
+}
+
+Lane::~Lane() {
+  if (Runtime::in_bad_fork()) return;
+  for (const auto& [device, stream] : streams_)
+    Runtime::get().device(device).release_stream(*stream);
+  const std::lock_guard lock(lanes().mutex);
+  if (is_idle()) lanes().spare_workers.push_back(worker_);
+  lanes().live.erase(this);
+}
+
+Stream& Lane::stream_on(int device) {
+  Stream*& stream = streams_[device];
+  if (stream == nullptr) stream = &Runtime::get().device(device).acquire_stream();
+  if (Stream* previous = last_used_.exchange(stream); previous != nullptr && previous != stream) {
+    Event handover(Runtime::get().scheduler());
+    handover.record(*previous);
+    handover.make_wait(*stream);
+  }
+  return *stream;
+}
+
+c10::intrusive_ptr<StreamWork> Lane::launch(std::string_view name, int device,
+                                            std::shared_ptr<Communicator> communicator,
+                                            Transfer transfer, std::vector<at::Tensor> results) {
+  Runtime::get().device(device);
+  Stream& stream = stream_on(device);
+  Launch launch(name, stream);
+  PlainViews views;
+  bool writes_packed = false;
+  std::vector<at::Tensor> held;
+  const auto to_host = [&](at::Tensor& tensor, bool written) {
+    if (!tensor.defined()) return;
+    writes_packed |= written && is_packed(tensor);
+    const at::Tensor plain =
+        held.emplace_back(written ? views.writes(tensor) : views.reads(tensor));
+    record_stream(plain.storage().data_ptr(), stream);
+    tensor = written ? launch.writes(plain) : launch.reads(plain);
+  };
+  to_host(transfer.reduced, true);
+  for (at::Tensor& tensor : transfer.receives) to_host(tensor, true);
+  to_host(transfer.input, false);
+  for (at::Tensor& tensor : transfer.sends) to_host(tensor, false);
+
+  Event ready(Runtime::get().scheduler());
+  Event done(Runtime::get().scheduler());
+  ready.record(current_stream(device));
+  launch.block_between(ready, done, worker_);
+  launch.run([communicator = std::move(communicator), transfer = std::move(transfer)] {
+    const HostScope alone(1);  // The other cores are the executor's.
+    communicator->run(transfer);
+  });
+  if (writes_packed) {
+    done.make_wait(current_stream(device));
+    views.pack_written();
+    done.record(current_stream(device));
+  }
+  return c10::make_intrusive<StreamWork>(stream, done, std::move(results), name == "HcclBarrier");
+}
+
+// Asking also makes the lazy schedule go on.
+bool Lane::is_idle() const {
+  Stream* stream = last_used_;
+  return stream == nullptr || stream->recorder != nullptr ||
+         Runtime::get().scheduler().query(*stream);
+}
+
+void Lane::drain() const {
+  poll(Runtime::get().settings().scheduler.stall_timeout, [&] { return is_idle(); });
+}
+
+void Lane::drain_all() {
+  if (!Runtime::started()) return;
+  poll(Runtime::get().settings().scheduler.stall_timeout, [] {
+    const std::lock_guard lock(lanes().mutex);
+    return std::ranges::all_of(lanes().live, &Lane::is_idle);
+  });
+}
+
+}  // namespace softnpu

@@ -1,0 +1,67 @@
+// Transfers as tasks. They block, so they have a stream and a thread of their own.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "distributed/communicator.h"
+#include "runtime/event.h"
+
+namespace softnpu {
+
+// Done once its events are. Waiting for it holds the current stream, not the host.
+class StreamWork final : public c10d::Work {
+ public:
+  StreamWork(Stream& stream, Event done, std::vector<at::Tensor> results, bool blocks_host)
+      : stream_(&stream),
+        events_{std::move(done)},
+        results_(std::move(results)),
+        blocks_host_(blocks_host) {}
+  // All of these, of which there must be one at least.
+  explicit StreamWork(const std::vector<c10::intrusive_ptr<StreamWork>>& parts);
+
+  bool isCompleted() override;
+  void synchronize() override;
+  void blockCurrentStream() override { synchronize(); }
+  // With a timeout, it holds the host too.
+  bool wait(std::chrono::milliseconds timeout) override;
+  std::vector<at::Tensor> result() override { return results_; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+
+ private:
+  Stream* stream_;
+  std::vector<Event> events_;
+  std::vector<at::Tensor> results_;
+  bool blocks_host_ = false;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+};
+
+// Runs transfers in the order of their launch, each after what its caller's stream holds.
+class Lane {
+ public:
+  Lane();
+  ~Lane();
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+
+  // The transfer holds device tensors. One thread at a time.
+  c10::intrusive_ptr<StreamWork> launch(std::string_view name, int device,
+                                        std::shared_ptr<Communicator> communicator,
+                                        Transfer transfer, std::vector<at::Tensor> results);
+
+  // Waits for what is queued, for at most SOFTNPU_TIMEOUT.
+  void drain() const;
+  // Peers may still need what this process has queued, so exit calls this.
+  static void drain_all();
+
+ private:
+  Stream& stream_on(int device);
+  bool is_idle() const;
+
+  Worker worker_;
+  std::map<int, Stream*> streams_;
+  std::atomic<Stream*> last_used_ = nullptr;
+};
+
+}  // namespace softnpu

@@ -1,0 +1,101 @@
+// The `hccl` backend of torch.distributed. Each collective becomes a Transfer: what goes to each
+// rank, and what comes from it.
+#pragma once
+
+#include "distributed/checks.h"
+#include "distributed/lane.h"
+
+namespace softnpu {
+
+class ProcessGroupHccl final : public c10d::Backend {
+ public:
+  using Tensors = std::vector<at::Tensor>;
+  using TensorLists = std::vector<Tensors>;
+  using Sizes = std::vector<std::int64_t>;
+  using Result = c10::intrusive_ptr<c10d::Work>;
+
+  struct Options : c10d::Backend::Options {
+    Options() : c10d::Backend::Options("hccl") {}
+    // But for the config's group_name, these tune the chip's links and change nothing here.
+    HcclConfig hccl_config;
+    std::chrono::milliseconds op_timeout = kNoTimeout;
+    bool is_high_priority_stream = false;
+    std::string group_id;
+  };
+
+  ProcessGroupHccl(c10::intrusive_ptr<c10d::Backend> transport, const Options& options);
+
+  // The name that fused operators take; empty until it is asked for with `initialise`, or the group
+  // is used.
+  std::string communicator_name(bool initialise);
+  // The name under which PyTorch knows that group.
+  static std::string group_called(std::string_view communicator_name);
+
+  const std::string getBackendName() const override { return "hccl"; }
+  c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options_; }
+  void setTimeout(std::chrono::milliseconds timeout) override;
+  void setSequenceNumberForGroup() override {}
+  std::uint64_t getSequenceNumberForGroup() override { return launched_; }
+  void shutdown() override;
+
+  bool supportsCoalescing() const override { return true; }
+  void startCoalescing() override;
+  Result endCoalescing() override;
+
+  Result barrier(const c10d::BarrierOptions& options) override;
+  Result broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
+  Result allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
+  Result allreduce_coalesced(Tensors& tensors,
+                             const c10d::AllreduceCoalescedOptions& options) override;
+  Result reduce(Tensors& tensors, const c10d::ReduceOptions& options) override;
+  Result allgather(TensorLists& outputs, Tensors& inputs,
+                   const c10d::AllgatherOptions& options) override;
+  Result _allgather_base(at::Tensor& output, at::Tensor& input,
+                         const c10d::AllgatherOptions& options) override;
+  Result allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                         const c10d::AllgatherOptions& options) override;
+  Result gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override;
+  Result scatter(Tensors& outputs, TensorLists& inputs,
+                 const c10d::ScatterOptions& options) override;
+  Result reduce_scatter(Tensors& outputs, TensorLists& inputs,
+                        const c10d::ReduceScatterOptions& options) override;
+  Result _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                              const c10d::ReduceScatterOptions& options) override;
+  Result reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                         const c10d::ReduceScatterOptions& options) override;
+  Result alltoall_base(at::Tensor& output, at::Tensor& input, Sizes& output_rows, Sizes& input_rows,
+                       const c10d::AllToAllOptions& options) override;
+  Result alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override;
+  // HCCL matches these by their order, and ignores tags.
+  Result send(Tensors& tensors, int peer, int tag) override;
+  Result recv(Tensors& tensors, int peer, int tag) override;
+  Result recvAnysource(Tensors& tensors, int tag) override;
+
+ private:
+  using Ticket = c10::intrusive_ptr<StreamWork>;
+
+  Ticket launch(std::string_view task, Transfer transfer, Tensors results,
+                std::optional<int> device = std::nullopt);
+  Ticket all_reduce_one(const at::Tensor& tensor, const c10d::ReduceOp& reduction);
+  Ticket all_gather_one(const at::Tensor& output, const at::Tensor& input);
+  Ticket reduce_scatter_one(const at::Tensor& output, const at::Tensor& input,
+                            const c10d::ReduceOp& reduction);
+
+  ByRank to_all(const at::Tensor& tensor) const { return ByRank(size_, tensor); }
+  ByRank to_one(std::int64_t rank, const at::Tensor& tensor) const;
+  const ByRank& one_each(const Tensors& tensors) const;
+  ByRank equal_parts(const at::Tensor& whole, const at::Tensor& part) const;
+
+  const c10::intrusive_ptr<Options> options_;
+  const c10::intrusive_ptr<c10d::Backend> transport_;
+  const std::shared_ptr<Communicator> communicator_;
+
+  std::mutex mutex_;
+  // One for the collectives, and one for each direction with each peer.
+  std::map<std::pair<int, bool>, Lane> lanes_;
+  std::optional<std::vector<Ticket>> coalescing_;
+  std::atomic<std::uint64_t> launched_ = 0;
+  std::atomic<bool> named_ = false;
+};
+
+}  // namespace softnpu

@@ -1,0 +1,138 @@
+"""Importing this makes a CUDA script run on the NPU. `torch.device("cuda")` itself is untouched."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.utils._device import DeviceContext, _device_constructors
+
+from torch_npu import _C, npu, profiler
+
+_FACTORIES = """
+    arange as_tensor asarray bartlett_window blackman_window empty empty_like empty_permuted
+    empty_strided eye full full_like hamming_window hann_window kaiser_window linspace logspace
+    normal ones ones_like rand rand_like randint randint_like randn randn_like randperm range
+    scalar_tensor sparse_coo_tensor tensor tril_indices triu_indices zeros zeros_like
+    get_device_module is_autocast_enabled get_autocast_dtype set_default_device
+"""
+_METHODS = "new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
+_KEYWORDS = ("device", "device_type", "device_id", "device_ids", "output_device", "map_location")
+
+
+def _moved(value: Any) -> Any:
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("npu", value.index)
+    if isinstance(value, str) and re.fullmatch(r"(.*[:,])?(cuda|nccl)([:,].*)?", value):
+        return value.replace("cuda", "npu").replace("nccl", "hccl")
+    return value
+
+
+def _moved_within(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _moved(device) for key, device in value.items()}
+    return list(map(_moved, value)) if isinstance(value, list) else _moved(value)
+
+
+def _redirected(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
+    # An integer needs no help: it means the accelerator, which is the NPU.
+    @functools.wraps(function)
+    def on_npu(*args: Any, **kwargs: Any) -> Any:
+        moved = {name: _moved_within(kwargs[name]) for name in _KEYWORDS + names if name in kwargs}
+        return function(*map(_moved, args), **(kwargs | moved))
+
+    return on_npu
+
+
+def _redirect(owner: Any, functions: str, *keywords: str) -> None:
+    for name in functions.split():
+        setattr(owner, name, _redirected(getattr(owner, name), *keywords))
+
+
+def _redirected_class(original: Any) -> type:
+    """For a built-in class, whose constructor cannot be replaced."""
+
+    class Stand(type(original)):  # type: ignore[misc]
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            construct = original if cls is stand_in else super().__call__
+            return _redirected(construct)(*args, **kwargs)
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, original) if cls is stand_in else cls in type(value).__mro__
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return (original if cls is stand_in else cls) in other.__mro__
+
+    stand_in: type = Stand(original.__name__, (original,), {"__module__": "torch"})
+    return stand_in
+
+
+def _replace_cuda_module() -> None:
+    npu.devices.DEVICE_TYPES.add("cuda")
+    replacements = {name: getattr(npu, name) for name in npu.__all__}
+    replacements |= {"CUDAGraph": npu.NPUGraph, "DoubleTensor": replacements["FloatTensor"]}
+    vars(torch.cuda).update(replacements)
+    sys.modules["torch.cuda.amp"] = npu.amp
+    npu._lazy_call(lambda: vars(torch.cuda).update(default_generators=npu.default_generators))
+
+
+def _redirect_tensors() -> None:
+    _device_constructors()  # It remembers the functions that `with torch.device(...)` will see.
+    _redirect(torch, _FACTORIES)
+    _redirect(torch.fft, "fftfreq rfftfreq")
+    _redirect(torch.Tensor, f"to {_METHODS}")
+    _redirect(torch.nn.Module, "to to_empty")
+    _redirect(DeviceContext, "__init__")
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)
+    for owner in (torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.TypedStorage):
+        owner.cuda = _redirected(owner.npu)  # type: ignore[union-attr]
+    torch.Tensor.is_cuda = torch.Tensor.is_npu  # type: ignore[attr-defined]
+    vars(torch).update(
+        Generator=_redirected_class(torch.Generator), Event=_redirected_class(torch.Event)
+    )
+
+
+def _redirect_loading() -> None:
+    load = torch.load
+
+    @functools.wraps(load)
+    def load_on_npu(file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return load(file, _moved_within(map_location), *args, **kwargs)
+
+    torch.load = load_on_npu  # type: ignore[assignment]
+
+
+def _redirect_training() -> None:
+    _redirect(torch.autocast, "__init__")
+    _redirect(torch.amp.GradScaler, "__init__")
+    _redirect(torch.amp, "custom_fwd custom_bwd")
+    _redirect(torch.utils.data.DataLoader, "__init__", "pin_memory_device")
+    _redirect(torch.nn.parallel.DistributedDataParallel, "__init__")
+    _redirect(dist, "init_process_group new_group", "backend")
+    _redirect(dist.ProcessGroup, "_get_backend")
+    _redirect(dist.device_mesh, "init_device_mesh")
+    _redirect(dist.device_mesh.DeviceMesh, "__init__")
+    vars(dist).update(
+        is_nccl_available=vars(dist)["is_hccl_available"],
+        ProcessGroupNCCL=_C._distributed_c10d.ProcessGroupHCCL,
+        init_device_mesh=dist.device_mesh.init_device_mesh,
+    )
+
+
+def _profile(*, activities: Any = None, **keywords: Any) -> profiler.profile:
+    kinds = profiler.ProfilerActivity
+    moved = [kinds.PrivateUse1 if kind == kinds.CUDA else kind for kind in activities or ()]
+    return profiler.profile(activities=moved, **keywords)
+
+
+if npu.is_available():
+    _replace_cuda_module()
+    _redirect_tensors()
+    _redirect_loading()
+    _redirect_training()
+    vars(torch.profiler).update(profile=_profile)
+    # As upstream: TorchScript cannot compile the functions that are wrapped here.
+    vars(torch.jit).update(script=lambda function, *args, **kwargs: function)

@@ -1,0 +1,41 @@
+"""Registers the `hccl` backend."""
+
+import atexit
+import copy
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from torch_npu import _C
+
+_Group = _C._distributed_c10d.ProcessGroupHCCL
+
+
+def is_hccl_available() -> bool:
+    return "HCCL" in dist.Backend._plugins
+
+
+def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
+    """The transport under a new group."""
+    try:
+        return dist.ProcessGroupGloo(dist.PrefixStore("hccl", store), rank, size, timeout)
+    except RuntimeError as error:
+        raise dist.DistBackendError(
+            f"Rank {rank} could not make an hccl group (init_process_group or new_group): "
+            f"not all {size} ranks joined within {timeout}. {error}"
+        ) from error
+
+
+def _create(request: Any, chosen: Any) -> Any:
+    options = copy.copy(chosen) if isinstance(chosen, _Group.Options) else _Group.Options()
+    options._timeout = request.timeout
+    options.group_id = request.group_id
+    options.global_ranks_in_group = request.global_ranks_in_group
+    return _Group(request.store, request.group_rank, request.group_size, options)
+
+
+def register() -> None:
+    dist.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
+    dist.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
+    atexit.register(_C.drain_collectives)

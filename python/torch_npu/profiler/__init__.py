@@ -1,0 +1,35 @@
+"""The vendor's profiler, over PyTorch's. Its times are the host's, not a chip's."""
+
+from torch.profiler import ProfilerAction, ProfilerActivity
+
+from torch_npu.profiler._config import (
+    AiCMetrics,
+    ExportType,
+    HostSystem,
+    ProfilerLevel,
+    _ExperimentalConfig,
+    supported_activities,
+    supported_ai_core_metrics,
+    supported_export_type,
+    supported_profiler_level,
+)
+from torch_npu.profiler._output import tensorboard_trace_handler
+from torch_npu.profiler._schedule import schedule
+from torch_npu.profiler.profiler import profile
+
+__all__ = [
+    "AiCMetrics",
+    "ExportType",
+    "HostSystem",
+    "ProfilerAction",
+    "ProfilerActivity",
+    "ProfilerLevel",
+    "_ExperimentalConfig",
+    "profile",
+    "schedule",
+    "supported_activities",
+    "supported_ai_core_metrics",
+    "supported_export_type",
+    "supported_profiler_level",
+    "tensorboard_trace_handler",
+]
