@@ -8,7 +8,8 @@ APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq
 CPP_FILES = $(shell find csrc examples include tests -name '*.cpp' -o -name '*.h')
 CONFIGURE := cmake -S . -G Ninja -Wno-dev --log-level=ERROR -DSOFTNPU_TESTS=ON -DSOFTNPU_WERROR=ON
 
-.PHONY: build demo test test-cpp test-sanitized test-full lint format bench conformance gtest clang-tools
+.PHONY: build demo test test-cpp test-sanitized test-full lint format wheel bench conformance \
+  gtest clang-tools
 
 build: .venv/ready
 	pip install -q --no-build-isolation --no-deps -e . -Cbuild-dir=build/device
@@ -21,6 +22,7 @@ test: build test-cpp
 	pytest -q
 
 test-full: test
+	pip install -q --no-build-isolation -e '.[libraries]' -Cbuild-dir=build/device
 	pytest -q -m full
 
 test-cpp: .venv/ready gtest
@@ -52,6 +54,9 @@ format: build clang-tools
 	ruff format -q .
 	clang-format -i $(CPP_FILES)
 	python tools/operator_table.py
+
+wheel: build
+	pip wheel -q --no-build-isolation --no-deps -w dist . -Cbuild-dir=build/device
 
 bench: build
 	python bench $(ONLY)

@@ -9,6 +9,7 @@ from measure import describe_machine
 from torch_npu import npu
 
 GROUPS = ["products", "overhead", "model", "attention", "bucketize", "graphs", "golden"]
+GROUPS += ["checker", "engine", "training"]
 
 
 def main() -> None:
@@ -26,4 +27,5 @@ def main() -> None:
             npu.empty_cache()
 
 
-main()
+if __name__ == "__main__":
+    main()

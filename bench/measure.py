@@ -50,13 +50,15 @@ class Row:
     ours: str
     peer: str
     ratio: float
-    target: float
+    target: float | None = None
     is_cost: bool = False  # Then the target is a ceiling.
 
     def __str__(self) -> str:
-        met = self.ratio <= self.target if self.is_cost else self.ratio >= self.target
-        bound = "at most" if self.is_cost else "at least"
-        target = f"{bound} {self.target:g}{'' if met else ' (missed)'}"
+        target = ""
+        if self.target is not None:
+            met = self.ratio <= self.target if self.is_cost else self.ratio >= self.target
+            bound = "at most" if self.is_cost else "at least"
+            target = f"{bound} {self.target:g}{'' if met else ' (missed)'}"
         return f"| {self.work} | {self.ours} | {self.peer} | {self.ratio:.2f} | {target} |"
 
 

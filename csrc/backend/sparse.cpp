@@ -25,6 +25,7 @@
 #include <torch/library.h>
 
 #include "backend/bridge/values.h"
+#include "backend/limits.h"
 
 namespace softnpu {
 namespace {
@@ -43,12 +44,24 @@ void run_on_cpu_copies(const c10::OperatorHandle& handle, Stack* stack) {
     }));
   }
   handle.callBoxed(copies);
+  if (!schema.is_mutable()) {
+    for (const c10::IValue& result : copies)
+      stack->push_back(
+          map_tensors(result, [&](const at::Tensor& host) { return host.to(device); }));
+    return;
+  }
   const at::Tensor result = copies.at(0).toTensor();
-  if (!schema.is_mutable()) return stack->push_back(result.to(device));
   const at::Tensor& written =
       (schema.arguments().back().is_out() ? arguments.back() : arguments.front()).toTensor();
   if (!written.is_sparse()) written.resize_(result.sizes());
   stack->push_back(written.copy_(result));
+}
+
+// Source: Ascend/pytorch, torch_npu/csrc/aten/VariableFallbackKernel.cpp.
+void refuse_sparse(const c10::OperatorHandle& handle, Stack* stack) {
+  refuse(ErrorCode::kOperatorNotSupported, "The operator '", handle.schema().operator_name(),
+         "' is not currently supported on the NPU backend for sparse tensors.");
+  run_on_cpu_copies(handle, stack);
 }
 
 void register_on_cpu_copies(torch::Library& library, std::initializer_list<const char*> names) {
@@ -82,7 +95,11 @@ TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
   library.impl("copy_sparse_to_sparse_", &native::copy_sparse_);
   library.impl("zero_", &native::zero_sparse_);
   register_on_cpu_copies(library, {"_coalesce", "add.Tensor", "add_.Tensor", "add.out",
-                                   "mul.Tensor", "mul_.Tensor", "mul.out"});
+                                   "mul.Tensor", "mul_.Tensor", "mul.out", "max"});
+}
+
+TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&refuse_sparse>());
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {

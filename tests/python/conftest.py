@@ -31,3 +31,20 @@ def internal_formats():
     torch.npu.config.allow_internal_format = True
     yield
     torch.npu.config.allow_internal_format = False
+
+
+@pytest.fixture
+def tiny_llama():
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    config = LlamaConfig(
+        vocab_size=199,
+        hidden_size=96,
+        intermediate_size=160,
+        num_hidden_layers=2,
+        num_attention_heads=6,
+        num_key_value_heads=2,
+        tie_word_embeddings=True,
+        initializer_range=0.2,
+    )
+    return AutoModelForCausalLM.from_config(config)

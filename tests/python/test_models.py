@@ -4,22 +4,7 @@ import copy
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
-
-
-@pytest.fixture
-def model():
-    config = LlamaConfig(
-        vocab_size=199,
-        hidden_size=96,
-        intermediate_size=160,
-        num_hidden_layers=2,
-        num_attention_heads=6,
-        num_key_value_heads=2,
-        tie_word_embeddings=True,
-        initializer_range=0.2,
-    )
-    return AutoModelForCausalLM.from_config(config)
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
 def greedy(model, tokens, mask):
@@ -29,7 +14,8 @@ def greedy(model, tokens, mask):
     ).tolist()
 
 
-def test_greedy_tokens_equal_the_cpus(model):
+def test_greedy_tokens_equal_the_cpus(tiny_llama):
+    model = tiny_llama
     tokens, mask = torch.randint(3, 199, (2, 9)), torch.arange(9) >= torch.tensor([[0], [4]])
     expected = greedy(model, tokens, mask.long())
     assert greedy(model.to("npu"), tokens, mask.long()) == expected
@@ -44,7 +30,8 @@ def test_greedy_tokens_of_real_models(name):
     assert greedy(model.to("npu"), inputs.input_ids, inputs.attention_mask) == expected
 
 
-def test_training_gives_the_cpus_losses(model):
+def test_training_gives_the_cpus_losses(tiny_llama):
+    model = tiny_llama
     tokens = torch.randint(199, (4, 33))
 
     def train(model):
@@ -64,7 +51,8 @@ def test_training_gives_the_cpus_losses(model):
     assert train(copy.deepcopy(model).to("npu")) == pytest.approx(train(model), rel=1e-4)
 
 
-def test_tied_weights_stay_tied(model):
+def test_tied_weights_stay_tied(tiny_llama):
+    model = tiny_llama
     model.to("npu")
     assert model.lm_head.weight is model.model.embed_tokens.weight
     assert model.lm_head.weight.is_npu

@@ -150,6 +150,8 @@ __all__ = [name for name in globals() if not name.startswith("_") and name != "A
 
 
 def __getattr__(name: str) -> Any:
+    if name == "_initialized":  # Without it, checkpointing would not save the generators' state.
+        return is_initialized()
     if name == "default_generators":
         return random.default_generators()
     raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

@@ -1,0 +1,60 @@
+import csv
+import json
+
+import pytest
+import torch
+
+import torch_npu
+
+
+def two_streams():
+    x, side = torch.ones(64, 64, device="npu"), torch.npu.Stream()
+    side.wait_stream(torch.npu.current_stream())
+    with torch.npu.stream(side):
+        x @ x
+    x.exp()
+    torch.npu.synchronize()
+    return side.stream_id
+
+
+@pytest.mark.parametrize("profile", [torch.profiler.profile, torch_npu.profiler.profile])
+def test_the_trace_has_a_lane_for_each_stream(tmp_path, profile):
+    kinds = torch.profiler.ProfilerActivity
+    with profile(activities=[kinds.CPU, kinds.NPU]) as profiler:
+        side = two_streams()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"))
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    tasks = {event["name"]: event for event in events if event.get("cat") == "kernel"}
+    lanes = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+    assert lanes[tasks["aten::mm"]["tid"]].strip() == f"stream {side}"
+    assert lanes[tasks["aten::exp"]["tid"]].strip() == "stream 0"
+    call = next(e for e in events if e.get("cat") == "cpu_op" and e["name"] == "aten::mm")
+    assert 0 <= tasks["aten::mm"]["ts"] - call["ts"] < 10**7
+
+
+def test_operators_are_charged_their_tasks_time():
+    with torch.profiler.profile() as profiler:
+        two_streams()
+    (product,) = (event for event in profiler.events() if event.name == "aten::matmul")
+    assert product.device_time_total > 0
+
+
+def test_a_schedule_writes_the_vendors_folder_for_each_cycle(tmp_path):
+    with torch_npu.profiler.profile(
+        schedule=torch_npu.profiler.schedule(wait=1, warmup=1, active=2, repeat=2),
+        on_trace_ready=torch_npu.profiler.tensorboard_trace_handler(tmp_path, "worker"),
+    ) as profiler:
+        for _ in range(9):
+            torch_npu.npu_swiglu(torch.ones(2, 8).npu()).cpu()
+            profiler.step()
+    tables = list(tmp_path.glob("worker_*_ascend_pt/ASCEND_PROFILER_OUTPUT/kernel_details.csv"))
+    assert len(tables) == 2
+    for table in tables:
+        rows = csv.DictReader(table.read_text().splitlines())
+        assert [row["Name"] for row in rows].count("npu_swiglu") == 2
+    assert not hasattr(profiler, "key_averages")
+
+
+def test_an_option_for_the_hardware_is_named():
+    with pytest.raises(NotImplementedError, match="sys_io"):
+        torch_npu.profiler._ExperimentalConfig(sys_io=True)
