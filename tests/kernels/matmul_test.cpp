@@ -61,6 +61,29 @@ TEST_P(MatmulTest, TheThreadCountDoesNotChangeTheResult) {
   }
 }
 
+TEST_P(MatmulTest, Int8SumsAreExact) {
+  constexpr Index kDepth = 1101;
+  constexpr Index kWidth = 37;
+  std::mt19937 random(1);
+  std::vector<std::int8_t> values(kDepth * kWidth);
+  for (std::int8_t& value : values) value = static_cast<std::int8_t>(random());
+  for (const Index m : {1, 3, 30}) {
+    std::vector<std::int32_t> expected(m * kWidth);
+    for (Index at = 0; at < m * kWidth; ++at) {
+      for (Index k = 0; k < kDepth; ++k)
+        expected[at] += values[at / kWidth * kDepth + k] * values[at % kWidth * kDepth + k];
+    }
+    std::vector<std::int32_t> sums(m * kWidth);
+    quant_matmul({.m = m,
+                  .n = kWidth,
+                  .k = kDepth,
+                  .left = {values.data(), 0, kDepth, 1},
+                  .right = {values.data(), 0, 1, kDepth},
+                  .out = {sums.data(), 0, kWidth, 1}});
+    EXPECT_EQ(sums, expected);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, MatmulTest, ::testing::ValuesIn(available_isas()));
 
 }  // namespace

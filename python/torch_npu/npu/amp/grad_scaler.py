@@ -28,6 +28,15 @@ class GradScaler(torch.amp.GradScaler):
             else {device: flag.zero_() for device, flag in overflows.items()}
         )
 
+    def _maybe_opt_step(
+        self, optimizer: torch.optim.Optimizer, optimizer_state: Any, *args: Any, **kwargs: Any
+    ) -> float | None:
+        """As upstream, an overflow that was found for one optimiser stops the others too."""
+        states = self._per_optimizer_states.values()
+        if any(flag.item() for state in states for flag in state["found_inf_per_device"].values()):
+            return None
+        return optimizer.step(*args, **kwargs)
+
     def update(self, new_scale: float | torch.Tensor | None = None) -> None:
         super().update(self._scale if new_scale is None and not self._dynamic else new_scale)
 
