@@ -131,12 +131,25 @@ void Communicator::run(const Transfer& transfer) {
   } catch (const Disagreement&) {
     throw;
   } catch (const std::exception& error) {
-    broken_ = true;
-    throw std::runtime_error(concat(transfer.what, " on rank ", rank(),
-                                    " did not finish: another rank has died, or did not call it "
-                                    "within the group's timeout. ",
-                                    error.what()));
+    fail(transfer.what, error);
   }
+}
+
+void Communicator::meet(const std::string& collective) {
+  const ByRank bytes = at::zeros({size(), 1}, at::kByte).unbind();
+  try {
+    exchange(ByRank(size(), bytes[rank()]), bytes, kCollectives);
+  } catch (const std::exception& error) {
+    fail(collective, error);
+  }
+}
+
+void Communicator::fail(const std::string& what, const std::exception& cause) {
+  broken_ = true;
+  throw std::runtime_error(concat(what, " on rank ", rank(),
+                                  " did not finish: another rank has died, or did not call it "
+                                  "within the group's timeout. ",
+                                  cause.what()));
 }
 
 // Each rank sees every description, so all reach the same verdict and the group stays usable.

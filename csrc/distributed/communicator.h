@@ -31,10 +31,13 @@ class Communicator {
   explicit Communicator(c10::intrusive_ptr<c10d::Backend> transport)
       : transport_(std::move(transport)) {}
 
+  // Waits until every rank has come to its first collective, as HCCL does.
+  void meet(const std::string& collective);
   // Collectives come one at a time, and so do the transfers in each direction with each peer.
   void run(const Transfer& transfer);
 
  private:
+  [[noreturn]] void fail(const std::string& what, const std::exception& cause);
   void agree(const Transfer& transfer, int channel);
   void exchange(const ByRank& sends, const ByRank& receives, int channel);
   void reduce(const ByRank& sends, const at::Tensor& out, c10d::ReduceOp::RedOpType reduction);

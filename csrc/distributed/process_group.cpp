@@ -5,6 +5,7 @@
 #include <array>
 
 #include "backend/handles.h"
+#include "backend/launch.h"
 #include "ops/framework/operand.h"
 
 namespace softnpu {
@@ -133,6 +134,10 @@ ProcessGroupHccl::Ticket ProcessGroupHccl::launch(std::string_view task, Transfe
   const std::pair key(transfer.peer.value_or(-1),
                       transfer.peer && transfer.sends.at(*transfer.peer).defined());
   const std::lock_guard lock(mutex_);
+  if (!transfer.peer && !std::exchange(met_, true)) {
+    const HostScope on_host;
+    communicator_->meet(transfer.what);
+  }
   Ticket ticket = lanes_[key].launch(task, device.value_or(current_device()), communicator_,
                                      std::move(transfer), std::move(results));
   ++launched_;

@@ -93,6 +93,7 @@ class ProcessGroupHccl final : public c10d::Backend {
   std::mutex mutex_;
   // One for the collectives, and one for each direction with each peer.
   std::map<std::pair<int, bool>, Lane> lanes_;
+  bool met_ = false;
   std::optional<std::vector<Ticket>> coalescing_;
   std::atomic<std::uint64_t> launched_ = 0;
   std::atomic<bool> named_ = false;

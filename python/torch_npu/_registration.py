@@ -15,7 +15,7 @@ def register() -> None:
         torch.utils.rename_privateuse1_backend("npu")
         _C.install()
         torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-        lazy_tensors: Any = torch.nn.parameter.UninitializedTensorMixin
+        lazy_tensors = vars(torch.nn.parameter)["UninitializedTensorMixin"]
         lazy_tensors._allowed_methods.append(vars(torch.Tensor)["npu"])
         _keep_storage_unshared()
         _keep_formats_in_clones()

@@ -65,7 +65,7 @@ def run_file(row: dict[str, str], upstream: Path, seconds: float) -> list[Outcom
         log = Path(name, "log")
         log.touch()
         command = [sys.executable, HERE / "run_file.py", upstream / row["repo"] / row["path"], log]
-        crash = run_program(list(map(str, command)), Path(name), row["devices"], seconds)
+        crash = run_program([*map(str, command), row["area"]], Path(name), row["devices"], seconds)
         lines = [json.loads(line) for line in log.read_text().splitlines()]
     results = {test: (status, cause) for test, status, cause in lines}
     results |= {test: (status, cause) for test, status, cause in lines if status == "failed"}

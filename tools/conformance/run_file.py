@@ -9,6 +9,8 @@ import unittest
 from pathlib import Path
 from typing import Any
 
+import quick_spawn
+
 _OUTCOMES = {
     "addSuccess": "passed",
     "addExpectedFailure": "passed",
@@ -43,10 +45,12 @@ def _log_outcomes(log: Path) -> None:
         wrap(method, outcome)
 
 
-def run(path: Path, log: Path) -> None:
+def run(path: Path, log: Path, area: str) -> None:
     _log_outcomes(log)
     sys.argv = [str(path)]
-    sys.path[0] = str(path.parent)
+    sys.path.insert(0, str(path.parent))
+    if area == "distributed":
+        quick_spawn.install()
     namespace = runpy.run_path(str(path), run_name="__main__")
     if log.stat().st_size == 0:  # The file has no main block.
         loader = unittest.defaultTestLoader
@@ -59,4 +63,4 @@ def run(path: Path, log: Path) -> None:
 
 
 if __name__ == "__main__":
-    run(Path(sys.argv[1]), Path(sys.argv[2]))
+    run(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])

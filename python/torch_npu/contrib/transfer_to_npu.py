@@ -86,9 +86,9 @@ def _redirect_tensors() -> None:
     _redirect(torch.Tensor, f"to {_METHODS}")
     _redirect(torch.nn.Module, "to to_empty")
     _redirect(DeviceContext, "__init__")
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)
+    vars(torch.nn.parameter)["UninitializedTensorMixin"]._allowed_methods.append(torch.Tensor.to)
     for owner in (torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.TypedStorage):
-        owner.cuda = _redirected(owner.npu)  # type: ignore[union-attr]
+        owner.cuda = _redirected(owner.npu)  # type: ignore[union-attr, method-assign]
     torch.Tensor.is_cuda = torch.Tensor.is_npu  # type: ignore[attr-defined]
     vars(torch).update(
         Generator=_redirected_class(torch.Generator), Event=_redirected_class(torch.Event)

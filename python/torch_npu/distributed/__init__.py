@@ -11,7 +11,7 @@ from torch_npu.distributed._backend import is_hccl_available
 
 __all__ = ["all_gather_into_tensor_uneven", "is_hccl_available", "reduce_scatter_tensor_uneven"]
 
-_make_hccl_premul_sum = torch._C._distributed_c10d._make_nccl_premul_sum  # type: ignore[attr-defined]
+_make_hccl_premul_sum = torch._C._distributed_c10d._make_nccl_premul_sum
 
 
 def _parts(whole: torch.Tensor, rows: Sequence[int] | None, group: Any) -> list[torch.Tensor]:

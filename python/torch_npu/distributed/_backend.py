@@ -1,7 +1,7 @@
 """Registers the `hccl` backend."""
 
-import atexit
 import copy
+import multiprocessing.util
 from datetime import timedelta
 from typing import Any
 
@@ -18,6 +18,8 @@ def is_hccl_available() -> bool:
 
 def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
     """The transport under a new group."""
+    # Unlike atexit, this also runs in a forked rank.
+    multiprocessing.util.Finalize(None, _C.drain_collectives, exitpriority=0)
     try:
         return dist.ProcessGroupGloo(dist.PrefixStore("hccl", store), rank, size, timeout)
     except RuntimeError as error:
@@ -38,4 +40,3 @@ def _create(request: Any, chosen: Any) -> Any:
 def register() -> None:
     dist.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
     dist.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
-    atexit.register(_C.drain_collectives)

@@ -24,7 +24,7 @@ def _memory(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Any) -> tuple[Any, ...]:
     if not isinstance(value, torch.Tensor):
         return type(value), value
     address = value.data_ptr() if _stays_put(value) else None
