@@ -73,8 +73,8 @@ class Engine:
         self.causal = torch.ones(2048, 2048, dtype=torch.bool, device="npu").triu(1)
 
         # An engine hands out whichever blocks are free, so a sequence's are in no order.
-        self.blocks = torch.randperm(batch * blocks, dtype=torch.int32).view(batch, blocks)
-        self.table = self.blocks.to("npu")
+        self.blocks = torch.randperm(batch * blocks).view(batch, blocks).tolist()
+        self.table = torch.tensor(self.blocks, dtype=torch.int32, device="npu")
         self.inputs = torch.zeros(3, batch, dtype=torch.int32, device="npu")
         self.graph = npu.NPUGraph()
         with npu.graph(self.graph, auto_dispatch_capture=True):
@@ -83,9 +83,11 @@ class Engine:
 
     def _inputs(self, rows: Sequence[tuple[int, int, int]]) -> torch.Tensor:
         """Tokens, positions and cache slots, from rows of (sequence, token, position)."""
-        sequences, tokens, positions = torch.tensor(rows, dtype=torch.int32).t()
-        slots = self.blocks[sequences, positions // BLOCK] * BLOCK + positions % BLOCK
-        return torch.stack([tokens, positions, slots])
+        placed = [
+            (token, position, self.blocks[sequence][position // BLOCK] * BLOCK + position % BLOCK)
+            for sequence, token, position in rows
+        ]
+        return torch.tensor(list(zip(*placed, strict=True)), dtype=torch.int32)
 
     def _forward(self, inputs: torch.Tensor, attend: Attend) -> Any:
         tokens, positions, slots = inputs
@@ -148,7 +150,7 @@ class Engine:
     def decode(self, tokens: Sequence[int], positions: Sequence[int]) -> list[int]:
         """The tokens that follow these."""
         self.inputs.copy_(self._inputs(list(zip(itertools.count(), tokens, positions))))
-        lengths = torch.tensor(positions, dtype=torch.int32) + 1
+        lengths = torch.tensor([position + 1 for position in positions], dtype=torch.int32)
         self.graph.replay()
         self.graph.update(cpu_update_input=[{"context_lens": lengths}])
         return self.chosen.tolist()  # type: ignore[no-any-return]

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "backend/handles.h"
+#include "backend/launch.h"
 #include "backend/limits.h"
 
 namespace softnpu {
@@ -90,6 +91,7 @@ void NpuGraph::expect_captured(const char* action) const {
 
 void NpuGraph::replay() {
   expect_captured("replay");
+  dismiss_team();
   graph_->replay(current_stream(device_), random_.reserve_for_replay());
 }
 

@@ -10,10 +10,12 @@
 #include "backend/graph.h"
 #include "backend/guard.h"
 #include "backend/handles.h"
+#include "backend/launch.h"
 #include "backend/memory.h"
 #include "backend/profiler.h"
 #include "backend/tensors.h"
 #include "kernels/isa.h"
+#include "runtime/wait_hook.h"
 
 namespace softnpu {
 namespace {
@@ -65,6 +67,7 @@ void install() {
   c10::SetAllocator(kNpu, &device_allocator());
   at::setHostAllocator(kNpu, &pinned_allocator());
   at::RegisterPrivateUse1HooksInterface(new Hooks);
+  set_idle_hook(dismiss_team);
   install_storage();
   install_saved_formats();
   install_graphs();

@@ -57,6 +57,10 @@ int HostScope::current_threads() {
   return at::get_num_threads();
 }
 
+void dismiss_team() {
+  omp_pause_resource_all(omp_pause_soft);
+}
+
 at::Tensor host_view(c10::Storage storage, const at::Tensor& like) {
   at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
       std::move(storage), c10::DispatchKeySet(DispatchKey::CPU), like.dtype());

@@ -29,6 +29,10 @@ class HostScope {
   at::DisableRecordFunctionGuard unobserved_;  // Profilers and the checker see the task instead.
 };
 
+// Ends this thread's OpenMP team, if it has one. While more team members exist than cores, they
+// sleep between kernels instead of spinning, which slows a step of small kernels by a fifth.
+void dismiss_team();
+
 // A CPU tensor with the dtype, sizes, strides, offset and lazy flags of `like`.
 at::Tensor host_view(c10::Storage storage, const at::Tensor& like);
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "backend/handles.h"
@@ -112,13 +113,34 @@ void ProcessGroupHccl::shutdown() {
 // Transfers never hold the caller's stream, so a batch only has to collect them.
 void ProcessGroupHccl::startCoalescing() {
   const std::lock_guard lock(mutex_);
-  coalescing_.emplace();
+  batch_.emplace();
 }
 
 Result ProcessGroupHccl::endCoalescing() {
-  const std::lock_guard lock(mutex_);
-  const auto parts = std::exchange(coalescing_, std::nullopt).value_or(std::vector<Ticket>());
+  std::unique_lock lock(mutex_);
+  const Batch batch = std::exchange(batch_, std::nullopt).value_or(Batch());
+  lock.unlock();
+  require(batch.to_self.size() == batch.from_self.size(), "Rank ", rank_, " sends ",
+          batch.to_self.size(), " tensors to itself, but receives ", batch.from_self.size());
+  std::vector<Ticket> parts;
+  for (const auto& [lane, ticket] : batch.latest) parts.push_back(ticket);
+  for (std::size_t index = 0; index < batch.to_self.size(); ++index) {
+    parts.push_back(launch("HcclSend",
+                           {.what = concat("send or recv from rank ", rank_, " to itself"),
+                            .sends = to_one(rank_, batch.to_self[index]),
+                            .receives = to_one(rank_, batch.from_self[index]),
+                            .peer = rank_},
+                           {}));
+  }
   return parts.empty() ? Result() : joined(parts);
+}
+
+// The batch's own work stands for it.
+Result ProcessGroupHccl::keep_for_self(Tensors Batch::*list, const at::Tensor& tensor) {
+  const std::lock_guard lock(mutex_);
+  require(batch_.has_value(), "Rank ", rank_, " can be its own peer only in batch_isend_irecv");
+  (*batch_.*list).push_back(contiguous(tensor));
+  return {};
 }
 
 ProcessGroupHccl::Ticket ProcessGroupHccl::launch(std::string_view task, Transfer transfer,
@@ -131,8 +153,8 @@ ProcessGroupHccl::Ticket ProcessGroupHccl::launch(std::string_view task, Transfe
     transfer.what += concat(" (", name_of(first.scalar_type()), transfer.reduction ? ", " : "",
                             transfer.reduction ? name_of(*transfer.reduction) : "", ")");
   }
-  const std::pair key(transfer.peer.value_or(-1),
-                      transfer.peer && transfer.sends.at(*transfer.peer).defined());
+  const LaneKey key(transfer.peer.value_or(-1),
+                    transfer.peer && transfer.sends.at(*transfer.peer).defined());
   const std::lock_guard lock(mutex_);
   if (!transfer.peer && !std::exchange(met_, true)) {
     const HostScope on_host;
@@ -141,7 +163,7 @@ ProcessGroupHccl::Ticket ProcessGroupHccl::launch(std::string_view task, Transfe
   Ticket ticket = lanes_[key].launch(task, device.value_or(current_device()), communicator_,
                                      std::move(transfer), std::move(results));
   ++launched_;
-  if (coalescing_) coalescing_->push_back(ticket);
+  if (batch_) batch_->latest[key] = ticket;
   return ticket;
 }
 
@@ -267,12 +289,26 @@ Result ProcessGroupHccl::scatter(Tensors& outputs, TensorLists& inputs,
 
 Result ProcessGroupHccl::reduce_scatter(Tensors& outputs, TensorLists& inputs,
                                         const c10d::ReduceScatterOptions& options) {
+  const Tensors& parts = only(inputs);
+  const at::Tensor& output = only(outputs);
+  const auto is_like_the_first = [&](const at::Tensor& part) {
+    return part.is_same_size(parts[0]);
+  };
+  // Upstream joins parts of one shape and cuts them anew, whatever their number and size.
+  if (!parts.empty() && std::ranges::all_of(parts, is_like_the_first) &&
+      (std::ssize(parts) != size_ || parts[0].numel() != output.numel())) {
+    doubt("reduce_scatter's inputs are not one for each rank, each of the output's size.");
+    const at::Tensor whole = at::stack(parts).detach().flatten();
+    return reduce_scatter_one(
+        output, at::constant_pad_nd(whole, {0, output.numel() * size_ - whole.numel()}),
+        options.reduceOp);
+  }
   const auto term = [&](const at::Tensor& part) { return premultiplied(part, options.reduceOp); };
   return launch("HcclReduceScatter",
                 {.what = "reduce_scatter",
-                 .sends = c10::fmap(one_each(only(inputs)), term),
+                 .sends = c10::fmap(one_each(parts), term),
                  .reduction = options.reduceOp.op_,
-                 .reduced = contiguous(only(outputs))},
+                 .reduced = contiguous(output)},
                 outputs);
 }
 
@@ -324,7 +360,7 @@ Result ProcessGroupHccl::alltoall(Tensors& outputs, Tensors& inputs,
 }
 
 Result ProcessGroupHccl::send(Tensors& tensors, int peer, int /*tag*/) {
-  require(peer != rank_, "Rank ", rank_, " cannot send to itself");
+  if (peer == rank_) return keep_for_self(&Batch::to_self, only(tensors));
   return launch("HcclSend",
                 {.what = concat("send or recv from rank ", rank_, " to rank ", peer),
                  .sends = to_one(peer, contiguous(only(tensors))),
@@ -333,7 +369,7 @@ Result ProcessGroupHccl::send(Tensors& tensors, int peer, int /*tag*/) {
 }
 
 Result ProcessGroupHccl::recv(Tensors& tensors, int peer, int /*tag*/) {
-  require(peer != rank_, "Rank ", rank_, " cannot receive from itself");
+  if (peer == rank_) return keep_for_self(&Batch::from_self, only(tensors));
   return launch("HcclRecv",
                 {.what = concat("send or recv from rank ", peer, " to rank ", rank_),
                  .receives = to_one(peer, contiguous(only(tensors))),

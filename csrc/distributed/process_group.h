@@ -74,6 +74,15 @@ class ProcessGroupHccl final : public c10d::Backend {
  private:
   using Ticket = c10::intrusive_ptr<StreamWork>;
 
+  using LaneKey = std::pair<int, bool>;  // The peer, or -1 for collectives, and whether it sends.
+
+  struct Batch {
+    std::map<LaneKey, Ticket> latest;
+    Tensors to_self;
+    Tensors from_self;
+  };
+
+  Result keep_for_self(Tensors Batch::*list, const at::Tensor& tensor);
   Ticket launch(std::string_view task, Transfer transfer, Tensors results,
                 std::optional<int> device = std::nullopt);
   Ticket all_reduce_one(const at::Tensor& tensor, const c10d::ReduceOp& reduction);
@@ -91,10 +100,9 @@ class ProcessGroupHccl final : public c10d::Backend {
   const std::shared_ptr<Communicator> communicator_;
 
   std::mutex mutex_;
-  // One for the collectives, and one for each direction with each peer.
-  std::map<std::pair<int, bool>, Lane> lanes_;
+  std::map<LaneKey, Lane> lanes_;
   bool met_ = false;
-  std::optional<std::vector<Ticket>> coalescing_;
+  std::optional<Batch> batch_;
   std::atomic<std::uint64_t> launched_ = 0;
   std::atomic<bool> named_ = false;
 };

@@ -49,6 +49,8 @@ void bind_distributed(py::module_& module) {
                }),
            py::arg("store"), py::arg("rank"), py::arg("size"),
            py::arg("timeout") = kBackendDefaultTimeout)
+      .def("_group_start", &ProcessGroupHccl::startCoalescing)
+      .def("_group_end", [](ProcessGroupHccl& self) { self.endCoalescing(); })
       .def_property_readonly("options", &ProcessGroupHccl::getBackendOptions)
       .def(
           "get_hccl_comm_name",

@@ -15,6 +15,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kNap{20};
+constexpr std::chrono::milliseconds kIdle{5};
 
 // A thread that waits while it holds a turn is not running anything.
 thread_local int turns_held_here = 0;
@@ -347,12 +348,21 @@ void Scheduler::work(Worker worker) {
   turns_held_here = 1;  // It can only wait from within a task.
   Lock lock(mutex_);
   std::condition_variable& work_arrived = workers_.at(worker).work_arrived;
+  bool has_computed = false;
   while (!stopping_) {
     Stream* stream = next_runnable(worker);
     if (stream == nullptr) {
-      work_arrived.wait(lock);
+      if (!has_computed) {
+        work_arrived.wait(lock);
+      } else if (work_arrived.wait_for(lock, kIdle) == std::cv_status::timeout) {
+        has_computed = false;
+        lock.unlock();
+        call_idle_hook();
+        lock.lock();
+      }
       continue;
     }
+    has_computed = worker == kExecutor;
     Task task = std::move(stream->queue_.front());
     stream->queue_.pop_front();
     std::erase(backlog_, stream);

@@ -6,6 +6,7 @@ namespace softnpu {
 namespace {
 
 std::atomic<WaitHook> wait_hook = nullptr;
+std::atomic<IdleHook> idle_hook = nullptr;
 
 }  // namespace
 
@@ -19,6 +20,14 @@ void nap_through_hook(const std::function<void()>& nap) {
   } else {
     nap();
   }
+}
+
+void set_idle_hook(IdleHook hook) {
+  idle_hook = hook;
+}
+
+void call_idle_hook() {
+  if (const IdleHook hook = idle_hook) hook();
 }
 
 }  // namespace softnpu

@@ -13,4 +13,10 @@ using WaitHook = void (*)(const std::function<void()>& nap);
 void set_wait_hook(WaitHook hook);
 void nap_through_hook(const std::function<void()>& nap);
 
+// The executor calls this once it has had no work for a few milliseconds.
+using IdleHook = void (*)();
+
+void set_idle_hook(IdleHook hook);
+void call_idle_hook();
+
 }  // namespace softnpu

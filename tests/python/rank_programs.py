@@ -83,6 +83,9 @@ def ring_and_subgroups():
     for work in dist.batch_isend_irecv(batch):
         work.wait()
     assert got.tolist() == [before] * 5
+    batch = [dist.P2POp(dist.irecv, got, RANK), dist.P2POp(dist.isend, sent, RANK)]
+    dist.batch_isend_irecv(batch)[0].wait()
+    assert got.tolist() == [RANK] * 5
     group, _ = dist.new_subgroups(2)
     dist.all_reduce(sent, group=group)
     assert sent.tolist() == [RANK // 2 * 4 + 1] * 5

@@ -3,6 +3,7 @@ forks them from a server that has imported it, but has not started the device.""
 
 import multiprocessing
 import os
+import time
 from multiprocessing.context import ForkServerContext, ForkServerProcess
 
 
@@ -14,6 +15,7 @@ class _Process(ForkServerProcess):
     def run(self) -> None:
         os.environ.update(self.environment)
         super().run()
+        time.sleep(0.3)  # Parents fetch shared tensors from a rank while it exits.
 
 
 def install() -> None:

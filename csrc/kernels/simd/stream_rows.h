@@ -17,25 +17,38 @@ struct FloatRows {
   float* operator[](Index row) const { return data + row * stride; }
 };
 
+// The tile's columns are `gap` apart: the hardware fetches several long streams much faster than
+// one.
 template <int kRows, int kColumns, typename T>
-void dot_tile(const float* left, Index left_stride, Operand<T> right, Index depth, float* sums,
-              Index sums_stride) {
+void dot_tile(const float* left, Index left_stride, Operand<T> right, Index depth, Index gap,
+              float* sums, Index sums_stride) {
   Vec tile[kRows][kColumns] = {};
-  const Index ahead = max(kColumns, kPrefetchElements / max(depth, 1));
+  constexpr Index kLead = 512 / sizeof(T);
+  const Index ahead = depth >= kLead ? kLead : kLead / max(depth, 1) * right.column_stride;
   const auto add_step = [&](Index step, Index count) __attribute__((always_inline)) {
+    Vec weights[kColumns];
 #pragma GCC unroll 8
-    for (int column = 0; column < kColumns; ++column) {
-      __builtin_prefetch(right.at(step, column + ahead));
-      const Vec weights = load(right.at(step, column), count);
+    for (int column = 0; column < kColumns; ++column)
+      weights[column] = load(right.at(step, column * gap), count);
 #pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) {
-        tile[row][column] += load(left + row * left_stride + step) * weights;
-      }
+    for (int row = 0; row < kRows; ++row) {
+      const Vec values = in_register(load(left + row * left_stride + step));
+#pragma GCC unroll 8
+      for (int column = 0; column < kColumns; ++column)
+        tile[row][column] += values * weights[column];
     }
   };
+  constexpr Index kLine = 64 / sizeof(T);
   Index step = 0;
-  for (; step + kLanes <= depth; step += kLanes) add_step(step, kLanes);
-  if (step < depth) add_step(step, depth - step);
+  for (; step + kLine <= depth; step += kLine) {
+#pragma GCC unroll 8
+    for (int column = 0; column < kColumns; ++column)
+      __builtin_prefetch(right.at(step, column * gap) + ahead);
+#pragma GCC unroll 4
+    for (Index offset = 0; offset < kLine; offset += kLanes) add_step(step + offset, kLanes);
+  }
+  for (; step < depth; step += kLanes) add_step(step, depth - step);
+
   constexpr int kRowsAtOnce = min(kRows, kLanes / kColumns);
 #pragma GCC unroll 8
   for (int first = 0; first < kRows; first += kRowsAtOnce) {
@@ -46,11 +59,10 @@ void dot_tile(const float* left, Index left_stride, Operand<T> right, Index dept
     }
     float totals[kLanes];
     store(totals, sum_each(cells));
-#pragma GCC unroll 8
-    for (Index row = 0; row < kRowsAtOnce; ++row) {
-      if (first + row >= kRows) break;
-      std::memcpy(sums + (first + row) * sums_stride, totals + row * kColumns,
-                  sizeof(float[kColumns]));
+#pragma GCC unroll 16
+    for (int cell = 0; cell < kRowsAtOnce * kColumns; ++cell) {
+      if (const int row = first + cell / kColumns; row < kRows)
+        sums[row * sums_stride + cell % kColumns * gap] = totals[cell];
     }
   }
 }
@@ -58,22 +70,22 @@ void dot_tile(const float* left, Index left_stride, Operand<T> right, Index dept
 // sums = left * right, where each column of `right` is contiguous.
 template <typename T>
 void dot_columns(FloatRows left, Operand<T> right, Index depth, Index columns, FloatRows sums) {
-  constexpr int kColumns = 4;
-  constexpr int kRows = kRegisters / 8;
+  constexpr int kMostRows = kRegisters / 4;
   right.row_stride = 1;
-  const auto dot_all_rows = [&](Index column, auto tile_columns) {
-    for (Index row = 0; row < left.count; row += kRows) {
-      with_count<kRows>(left.count - row, [&](auto tile_rows) {
-        dot_tile<tile_rows, tile_columns>(left[row], left.stride, right.from(0, column), depth,
-                                          sums[row] + column, sums.stride);
-      });
-    }
-  };
-  Index column = 0;
-  for (; column + kColumns <= columns; column += kColumns) {
-    dot_all_rows(column, std::integral_constant<int, kColumns>{});
+  for (Index row = 0; row < left.count; row += kMostRows) {
+    with_count<kMostRows>(left.count - row, [&](auto rows) {
+      constexpr int kColumns = rows == 1 ? min(8, Index{kLanes}) : rows <= kMostRows / 2 ? 4 : 3;
+      const Index gap = columns / kColumns;
+      for (Index column = 0; column < gap; ++column) {
+        dot_tile<rows, kColumns>(left[row], left.stride, right.from(0, column), depth, gap,
+                                 sums[row] + column, sums.stride);
+      }
+      for (Index column = gap * kColumns; column < columns; ++column) {
+        dot_tile<rows, 1>(left[row], left.stride, right.from(0, column), depth, 0,
+                          sums[row] + column, sums.stride);
+      }
+    });
   }
-  for (; column < columns; ++column) dot_all_rows(column, std::integral_constant<int, 1>{});
 }
 
 template <int kSteps, typename T>

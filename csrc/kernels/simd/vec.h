@@ -235,6 +235,14 @@ void swap_blocks(Vec& upper, Vec& lower, std::integer_sequence<int, kLane...> /*
       __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane : kLane + kSize)...);
 }
 
+// GCC would otherwise load it anew for each multiply-add, and run out of load ports.
+[[gnu::always_inline]] inline Vec in_register(Vec value) {
+#if defined(SOFTNPU_ISA_avx512) || defined(SOFTNPU_ISA_avx2)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 // Lane i gets the sum of vector i's lanes, for far fewer shuffles than summing each alone.
 template <int kSize = kLanes / 2>
 [[gnu::always_inline]] inline Vec sum_each(Vec (&vectors)[kLanes]) {
