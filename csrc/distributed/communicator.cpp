@@ -12,7 +12,7 @@ namespace {
 using Reduction = c10d::ReduceOp::RedOpType;
 
 // The transport's tags.
-enum Channel { kCollectives, kUpwards, kDownwards };
+enum Channel { kCollectives, kEvenSlices, kOddSlices, kUpwards, kDownwards };
 
 // A reduction receives this much from each peer at a time, so it is summed while still in cache.
 constexpr std::int64_t kSliceBytes = 1 << 20;
@@ -102,6 +102,21 @@ at::ScalarType dtype_of_sums(at::ScalarType dtype, Reduction reduction, int rank
   return c10::isReducedFloatingType(dtype) && has_steps ? at::kFloat : dtype;
 }
 
+// `own` takes the place of terms[rank], and may be `target` itself.
+void combine_into(const at::Tensor& target, const at::Tensor& own, const ByRank& terms, int rank,
+                  Reduction reduction) {
+  const int ranks = static_cast<int>(terms.size());
+  const at::ScalarType dtype = dtype_of_sums(target.scalar_type(), reduction, ranks);
+  if (dtype == target.scalar_type() && target.data_ptr() != own.data_ptr()) target.copy_(own);
+  const at::Tensor total = dtype == target.scalar_type() ? target : own.to(dtype);
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (peer != rank) combine(total, terms[peer].to(dtype), reduction);
+  }
+  if (reduction == Reduction::AVG)
+    total.is_floating_point() ? total.div_(ranks) : total.div_(ranks, "trunc");
+  if (!total.is_same(target)) target.copy_(total);
+}
+
 }  // namespace
 
 void Communicator::run(const Transfer& transfer) {
@@ -183,8 +198,8 @@ void Communicator::agree(const Transfer& transfer, int channel) {
 }
 
 // With every rank but this one.
-void Communicator::exchange(const ByRank& sends, const ByRank& receives, int channel) {
-  std::vector<c10::intrusive_ptr<c10d::Work>> pending;
+Communicator::Pending Communicator::post(const ByRank& sends, const ByRank& receives, int channel) {
+  Pending pending;
   for (int step = 1; step < size(); ++step) {
     const int peer = (rank() + step) % size();
     std::vector<at::Tensor> incoming{receives[peer]};
@@ -192,33 +207,35 @@ void Communicator::exchange(const ByRank& sends, const ByRank& receives, int cha
     if (count_of(incoming[0]) > 0) pending.push_back(transport_->recv(incoming, peer, channel));
     if (count_of(outgoing[0]) > 0) pending.push_back(transport_->send(outgoing, peer, channel));
   }
-  for (const auto& work : pending) work->wait();
+  return pending;
 }
 
+void Communicator::exchange(const ByRank& sends, const ByRank& receives, int channel) {
+  for (const auto& work : post(sends, receives, channel)) work->wait();
+}
+
+// The next slice travels while this one is summed. Each has its own channel and scratch.
 void Communicator::reduce(const ByRank& sends, const at::Tensor& out, Reduction reduction) {
   const at::Tensor& longest = *std::ranges::max_element(sends, {}, count_of);
   if (count_of(longest) == 0) return;
   const std::int64_t step = kSliceBytes / longest.element_size();
-  const at::Tensor scratch = longest.new_empty({size(), std::min(step, count_of(out))});
-  for (std::int64_t start = 0; start < longest.numel(); start += step) {
-    const auto slice = [&](const at::Tensor& tensor) {
-      return count_of(tensor) > start ? tensor.slice(0, start, start + step) : at::Tensor();
-    };
-    const at::Tensor target = slice(out);
-    const ByRank terms = scratch.narrow(1, 0, count_of(target)).unbind();
-    exchange(c10::fmap(sends, slice), terms, kCollectives);
-    if (!target.defined()) continue;
-
-    const at::Tensor own = slice(sends[rank()]);
-    const at::ScalarType dtype = dtype_of_sums(out.scalar_type(), reduction, size());
-    if (dtype == out.scalar_type() && target.data_ptr() != own.data_ptr()) target.copy_(own);
-    const at::Tensor total = dtype == out.scalar_type() ? target : own.to(dtype);
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) combine(total, terms[peer].to(dtype), reduction);
-    }
-    if (reduction == Reduction::AVG)
-      total.is_floating_point() ? total.div_(size()) : total.div_(size(), "trunc");
-    if (!total.is_same(target)) target.copy_(total);
+  const at::Tensor scratch = longest.new_empty({2, size(), std::min(step, count_of(out))});
+  const auto slice = [&](const at::Tensor& tensor, std::int64_t number) {
+    const std::int64_t start = number * step;
+    return count_of(tensor) > start ? tensor.slice(0, start, start + step) : at::Tensor();
+  };
+  const auto terms = [&](std::int64_t number) {
+    return scratch[number % 2].narrow(1, 0, count_of(slice(out, number))).unbind();
+  };
+  const auto start = [&](std::int64_t number) {
+    return post(c10::fmap(sends, [&](const at::Tensor& whole) { return slice(whole, number); }),
+                terms(number), number % 2 == 0 ? kEvenSlices : kOddSlices);
+  };
+  Pending next = start(0);
+  for (std::int64_t number = 0; number * step < longest.numel(); ++number) {
+    for (const auto& work : std::exchange(next, start(number + 1))) work->wait();
+    if (const at::Tensor target = slice(out, number); target.defined())
+      combine_into(target, slice(sends[rank()], number), terms(number), rank(), reduction);
   }
 }
 

@@ -37,8 +37,11 @@ class Communicator {
   void run(const Transfer& transfer);
 
  private:
+  using Pending = std::vector<c10::intrusive_ptr<c10d::Work>>;
+
   [[noreturn]] void fail(const std::string& what, const std::exception& cause);
   void agree(const Transfer& transfer, int channel);
+  Pending post(const ByRank& sends, const ByRank& receives, int channel);
   void exchange(const ByRank& sends, const ByRank& receives, int channel);
   void reduce(const ByRank& sends, const at::Tensor& out, c10d::ReduceOp::RedOpType reduction);
   void all_reduce(const Transfer& transfer);

@@ -24,7 +24,7 @@ void dot_tile(const float* left, Index left_stride, Operand<T> right, Index dept
               float* sums, Index sums_stride) {
   Vec tile[kRows][kColumns] = {};
   constexpr Index kLead = 512 / sizeof(T);
-  const Index ahead = depth >= kLead ? kLead : kLead / max(depth, 1) * right.column_stride;
+  const Index ahead = depth >= kLead ? kLead : 2 * kLead / max(depth, 1) * right.column_stride;
   const auto add_step = [&](Index step, Index count) __attribute__((always_inline)) {
     Vec weights[kColumns];
 #pragma GCC unroll 8

@@ -13,7 +13,7 @@ inline constexpr int kStreams = 8;
 // of partial sums, and the columns are swept once for each few runs.
 template <typename T>
 void dot_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index columns, FloatRows sums) {
-  const Index width = 512 / left.count;  // Keeps the partial sums in L1.
+  const Index width = 2048 / left.count;  // Long streams, but partial sums that stay in L2.
   const Scratch partial(left.count * width * kLanes);
   for (Index first = 0; first < columns; first += width) {
     const Index count = min(width, columns - first);
@@ -29,7 +29,7 @@ void dot_runs(FloatRows left, OperandInRuns<T> right, Index depth, Index columns
           Vec weights[kUsed];
 #pragma GCC unroll 8
           for (int stream = 0; stream < kUsed; ++stream) {
-            __builtin_prefetch(sources[stream] + (column + 32) * kRun<T>);
+            if (column % 2 == 0) __builtin_prefetch(sources[stream] + (column + 16) * kRun<T>);
             weights[stream] = load(sources[stream] + column * kRun<T>);
           }
           for (Index row = 0; row < left.count; ++row) {
