@@ -16,6 +16,11 @@ UNREPEATABLE = {
     "nn.functional.alpha_dropout", "nn.functional.feature_alpha_dropout", "nn.functional.rrelu",
     "nn.functional.fractional_max_pool2d", "nn.functional.fractional_max_pool3d",
 }  # fmt: skip
+# The chip refuses these with memory_format=channels_last.
+CASTS = {
+    "bfloat16", "bool", "byte", "cdouble", "cfloat", "chalf", "char", "float", "half", "int",
+    "long", "short",
+}  # fmt: skip
 
 
 def full_name(op):
@@ -36,6 +41,8 @@ def samples(op, dtype, limit, requires_grad=False):
     found = [sample for sample in found if not sample.kwargs.get("dropout_p")]
     if op.name == "nn.functional.multi_head_attention_forward":
         found = [sample for sample in found if not sample.args[9]]  # Its dropout_p.
+    if op.name in CASTS:
+        found = [s for s in found if s.kwargs.get("memory_format") != torch.channels_last]
     step = max(1, len(found) // limit)
     return [((s.input, *s.args), s.kwargs) for s in itertools.islice(found, 0, None, step)]
 

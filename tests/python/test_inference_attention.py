@@ -299,5 +299,5 @@ def test_cpu_tensors_are_refused():
     query, key, value = operands()
     with pytest.raises(RuntimeError, match="'CPU' backend"):
         fused(query, key, value)
-    with pytest.raises(RuntimeError, match="key is on cpu"):
+    with pytest.raises(RuntimeError, match="cpu, which holds key"):
         fused(query.npu(), key, value)

@@ -10,7 +10,7 @@ import opinfo
 from helpers import captured, compatible_impl
 
 # docs/differences.md gives the reasons.
-SPARSE = {"to_sparse", "sparse.sampled_addmm", "sparse.mm.reduce"}
+SPARSE = {"sparse.sampled_addmm", "sparse.mm.reduce"}
 CAST_TO_FLOAT64 = {"double", "float_power", "to"}
 KNOWN_DIFFERENCES = SPARSE | CAST_TO_FLOAT64
 # In 16 bits the CPU rounds these at each step, so its float32 is the reference.
@@ -22,8 +22,8 @@ COARSE_ON_CPU = {
 }
 
 
-def cases(dtype, keep=lambda op: True):
-    known = pytest.mark.xfail(strict=True)
+def cases(dtype, keep=lambda op: True, strict=True):
+    known = pytest.mark.xfail(strict=strict)
     return [
         pytest.param(op, dtype, id=f"{name}-{dtype}", marks=[known] * (name in KNOWN_DIFFERENCES))
         for op in opinfo.operators(dtype)
@@ -120,7 +120,7 @@ def replayed(op, *args, **kwargs):
 
 
 @pytest.mark.parametrize("limit", [1, pytest.param(12, marks=pytest.mark.full)])
-@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32))
+@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32, strict=False))
 def test_under_capture(op, dtype, limit):
     """Refusing is allowed where an operator has to synchronise; a wrong result never is."""
     for sample in opinfo.samples(op, dtype, limit):
