@@ -1,6 +1,6 @@
 // Sparse COO tensors: two dense device tensors, and the few operators that the chip has for them.
 // Source: the entries marked `sparse` in Ascend/op-plugin,
-// op_plugin/config/op_plugin_functions.yaml.
+// op_plugin/config/op_plugin_functions.yaml, and what its tests use.
 
 #include <ATen/ops/_coalesced_native.h>
 #include <ATen/ops/_indices_native.h>
@@ -94,7 +94,7 @@ TORCH_LIBRARY_IMPL(aten, SparsePrivateUse1, library) {
   library.impl("copy_", &native::copy_sparse_wrapper_);
   library.impl("copy_sparse_to_sparse_", &native::copy_sparse_);
   library.impl("zero_", &native::zero_sparse_);
-  register_on_cpu_copies(library, {"_coalesce", "add.Tensor", "add_.Tensor", "add.out",
+  register_on_cpu_copies(library, {"_coalesce", "_to_dense", "add.Tensor", "add_.Tensor", "add.out",
                                    "mul.Tensor", "mul_.Tensor", "mul.out", "max"});
 }
 

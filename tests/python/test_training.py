@@ -150,6 +150,6 @@ def test_sparse_gradients():
     table(torch.tensor([3, 1, 3]).npu()).sum().backward()
     gradient = table.weight.grad
     assert gradient.is_sparse and gradient.coalesce().indices().tolist() == [[1, 3]]
-    assert gradient.cpu().to_dense()[:, 0].tolist() == [0, 1, 0, 2, 0]
+    assert gradient.to_dense()[:, 0].tolist() == [0, 1, 0, 2, 0]
     with pytest.raises(RuntimeError, match=r"aten::sin.*sparse"):
         gradient.sin()

@@ -20,7 +20,7 @@ _FACTORIES = """
     get_device_module is_autocast_enabled get_autocast_dtype set_default_device
 """
 _METHODS = "new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
-_KEYWORDS = ("device", "device_type", "device_id", "device_ids", "output_device", "map_location")
+_KEYWORDS = ("device", "device_type", "device_id", "device_ids", "output_device")
 
 
 def _moved(value: Any) -> Any:
@@ -32,8 +32,6 @@ def _moved(value: Any) -> Any:
 
 
 def _moved_within(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _moved(device) for key, device in value.items()}
     return list(map(_moved, value)) if isinstance(value, list) else _moved(value)
 
 
@@ -95,14 +93,11 @@ def _redirect_tensors() -> None:
     )
 
 
-def _redirect_loading() -> None:
-    load = torch.load
-
-    @functools.wraps(load)
-    def load_on_npu(file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return load(file, _moved_within(map_location), *args, **kwargs)
-
-    torch.load = load_on_npu  # type: ignore[assignment]
+def _restore_on_npu(storage: Any, location: str) -> Any:
+    """For a checkpoint that was saved on a GPU, and for `map_location="cuda"`."""
+    if not location.startswith("cuda"):
+        return None
+    return torch.serialization.default_restore_location(storage, _moved(location))
 
 
 def _redirect_training() -> None:
@@ -131,7 +126,7 @@ def _profile(*, activities: Any = None, **keywords: Any) -> profiler.profile:
 if npu.is_available():
     _replace_cuda_module()
     _redirect_tensors()
-    _redirect_loading()
+    torch.serialization.register_package(0, lambda storage: None, _restore_on_npu)
     _redirect_training()
     vars(torch.profiler).update(profile=_profile)
     # As upstream: TorchScript cannot compile the functions that are wrapped here.

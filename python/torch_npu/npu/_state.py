@@ -1,6 +1,11 @@
 """Starting the device, which happens at its first use."""
 
+import atexit
+import contextlib
+import re
+import time
 from collections.abc import Callable
+from pathlib import Path
 
 from _softnpu_autoload import wants_device
 from torch_npu import _C
@@ -42,3 +47,21 @@ def _lazy_call(call: Callable[[], object]) -> None:
 
 def _is_in_bad_fork() -> bool:
     return _C.in_bad_fork()
+
+
+def _autograd_is_running() -> bool:
+    for status in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):  # The thread may have ended.
+            if re.search(rb"\(pt_autograd_\d+\) R", status.read_bytes()):
+                return True
+    return False
+
+
+@atexit.register
+def _let_autograd_finish() -> None:
+    """A device's autograd thread frees tensors after `backward` has returned. If it still wants the
+    interpreter's lock when the interpreter ends, the process aborts."""
+    for _ in range(1000 if is_initialized() else 0):
+        time.sleep(0.001)
+        if not _autograd_is_running():
+            return
