@@ -40,7 +40,7 @@ at::Tensor quantized_product(const Arguments& arguments, const at::Tensor& rows,
 }
 
 Operand checked_rows(const Arguments& arguments, std::int64_t highest_rank) {
-  const Operand left = arguments.tensor("x1").expect_rank(2, highest_rank);
+  Operand left = arguments.tensor("x1").expect_rank(2, highest_rank);
   const Operand right = arguments.tensor("x2").expect_shape({left.sym_size(-1), kAny});
   arguments.tensor("bias").expect_shape({right.sym_size(1)});
   if (arguments.takes("reduce_op")) arguments.text_among("reduce_op", {"sum"});

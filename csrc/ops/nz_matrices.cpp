@@ -16,7 +16,8 @@ std::optional<NzMatrices> NzMatrices::of(const at::Tensor& tensor) {
     return std::nullopt;
   }
   const kernels::Packing packing = layout.packing();
-  const auto& [unused, batches, rows] = packing.others;
+  const auto& batches = packing.others[1];
+  const auto& rows = packing.others[2];
   const auto lies_along = [&](int row_axis, int column_axis) {
     return tensor.size(row_axis) == rows.count && tensor.stride(row_axis) == rows.plain_stride &&
            tensor.size(column_axis) == packing.channels.count && tensor.stride(column_axis) == 1;

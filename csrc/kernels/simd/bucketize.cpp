@@ -32,8 +32,8 @@ template <typename T>
 class Tree {
  public:
   Tree(const T* boundaries, Index count)
-      : memory_((count + count / (kNode - 1) + kMostLevels * kNode) *
-                Index{sizeof(T) / sizeof(float)}) {
+      : memory_((count + count / (kNode - 1) + kMostLevels * kNode) * Index{sizeof(T)} /
+                Index{sizeof(float)}) {
     T* keys = reinterpret_cast<T*>(memory_.get());
     const T* below = boundaries;
     for (Index step = 1; count > 0; step = kNode, count /= kNode) {

@@ -118,7 +118,7 @@ void check_caches(const Problem& problem) {
   problem.value.expect_dtype(key.scalar_type());
   const Axes& values = problem.values;
   const auto expect_beside_values = [&](const Operand& cache, const c10::SymInt& depth) {
-    const Axes axes = problem.caches.axes_of(cache);
+    Axes axes = problem.caches.axes_of(cache);
     cache.expect(axes.batches == values.batches && axes.rows == values.rows,
                  "hold as many keys as value, of shape ", problem.value.sym_sizes());
     cache.expect(axes.depth == depth, "have the query's head size, ", depth);
@@ -239,7 +239,7 @@ void expect_to_cover(const Operand& term, std::string_view layout, const Sequenc
 }
 
 at::Tensor with_prefix(const Problem& problem, const char* cache, const char* prefix_name) {
-  const at::Tensor tensor = problem.arguments.tensor(cache);
+  at::Tensor tensor = problem.arguments.tensor(cache);
   const at::Tensor prefix = problem.arguments.tensor(prefix_name);
   if (!prefix.defined()) return tensor;
   const auto axis = static_cast<std::int64_t>(problem.layout.find('S'));

@@ -241,7 +241,7 @@ at::Tensor scaled_dot_product_attention(const at::Tensor& query, const at::Tenso
               is_causal,
               scale ? *scale : 1 / std::sqrt(query.sym_size(-1).guard_int(__FILE__, __LINE__))};
   op.callBoxed(stack);
-  const at::Tensor out = stack[0].toTensor().transpose(1, 2);
+  at::Tensor out = stack[0].toTensor().transpose(1, 2);
   if (query.dim() == 4) return out;
   Sizes sizes(query.sym_sizes());
   sizes.back() = value.sym_size(-1);

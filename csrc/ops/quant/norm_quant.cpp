@@ -12,7 +12,7 @@ namespace softnpu {
 namespace {
 
 Operand checked_input(const Arguments& arguments, std::string_view dtype_name) {
-  const Operand x1 = arguments.tensor("x1");
+  Operand x1 = arguments.tensor("x1");
   const Operand gamma = arguments.tensor("gamma");
   rstd_sizes(x1, gamma);
   arguments.tensor("x2").expect_like(x1);

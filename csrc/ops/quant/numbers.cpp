@@ -77,7 +77,7 @@ at::Tensor unpack_int4(const at::Tensor& packed, std::int64_t axis) {
 }
 
 at::Tensor pack_scales(const at::Tensor& scales, const at::Tensor& offsets) {
-  const at::Tensor packed =
+  at::Tensor packed =
       scales.view(at::kInt).to(at::kLong).bitwise_and(kScaleBits).bitwise_or(kPackedMark);
   if (!offsets.defined()) return packed;
   return packed.bitwise_or(offsets.round()

@@ -23,7 +23,7 @@ const T* data_of(const at::Tensor& tensor) {
 
 // Factors for each element of a weight with this many rows.
 at::Tensor by_group(const at::Tensor& factors, std::int64_t depth, std::int64_t group_size) {
-  const at::Tensor wide = scales_in(factors);
+  at::Tensor wide = scales_in(factors);
   if (wide.dim() < 2 || wide.size(0) == 1) return wide;
   const std::int64_t size = group_size > 0 ? group_size : (depth + wide.size(0) - 1) / wide.size(0);
   return wide.index_select(0, at::arange(depth, at::kLong).floor_divide(size));
