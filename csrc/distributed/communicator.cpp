@@ -95,18 +95,14 @@ void combine(const at::Tensor& total, const at::Tensor& term, Reduction reductio
   }
 }
 
-// Sums of more than two 16-bit terms round once.
-at::ScalarType dtype_of_sums(at::ScalarType dtype, Reduction reduction, int ranks) {
-  if (dtype == at::kBool || dtype == at::kByte) return at::kInt;
-  const bool has_steps = ranks > 2 || reduction == Reduction::AVG;
-  return c10::isReducedFloatingType(dtype) && has_steps ? at::kFloat : dtype;
-}
-
-// `own` takes the place of terms[rank], and may be `target` itself.
+// `own` takes the place of terms[rank], and may be `target` itself. Each step rounds, as on the
+// chip. Source: Ascend/pytorch, test/distributed/test_reduce.py.
 void combine_into(const at::Tensor& target, const at::Tensor& own, const ByRank& terms, int rank,
                   Reduction reduction) {
   const int ranks = static_cast<int>(terms.size());
-  const at::ScalarType dtype = dtype_of_sums(target.scalar_type(), reduction, ranks);
+  const at::ScalarType dtype =
+      target.scalar_type() == at::kBool || target.scalar_type() == at::kByte ? at::kInt
+                                                                             : target.scalar_type();
   if (dtype == target.scalar_type() && target.data_ptr() != own.data_ptr()) target.copy_(own);
   const at::Tensor total = dtype == target.scalar_type() ? target : own.to(dtype);
   for (int peer = 0; peer < ranks; ++peer) {

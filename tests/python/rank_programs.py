@@ -34,13 +34,13 @@ def reductions():
             expected = formula(every.double(), 0)
             whole, rooted, part = every[RANK].npu(), every[RANK].npu(), every[0, 0].npu()
             dist.reduce_scatter_single(part, whole.flatten(), op)
-            assert_matches(part, expected[RANK])
+            assert_matches(part, expected[RANK], SIZE)
             dist.reduce_scatter(part.zero_(), list(whole), op)
-            assert_matches(part, expected[RANK])
+            assert_matches(part, expected[RANK], SIZE)
             dist.all_reduce(whole, op)
-            assert_matches(whole, expected)
+            assert_matches(whole, expected, SIZE)
             dist.reduce(rooted, 1, op)
-            assert_matches(rooted, expected if RANK == 1 else every[RANK].double())
+            assert_matches(rooted, expected if RANK == 1 else every[RANK].double(), SIZE)
     flags = torch.tensor([RANK == 0, False, True]).npu()
     dist.all_reduce(flags)
     assert flags.tolist() == [True, False, True]
@@ -95,7 +95,7 @@ def private_formats():
     every = randn(SIZE, 20, 20)
     packed = torch_npu.npu_format_cast(every[RANK].npu(), 29)
     dist.all_reduce(packed)
-    assert_matches(packed, every.double().sum(0))
+    assert_matches(packed, every.double().sum(0), SIZE)
     assert torch_npu.get_npu_format(packed) == 29
 
 

@@ -1,5 +1,9 @@
+import contextlib
+
 import pytest
 import torch
+
+from helpers import held_stream
 
 
 def test_statistics_count_padded_blocks():
@@ -33,8 +37,10 @@ def test_empty_cache_releases_unused_segments():
         lambda size: torch.arange(size, device="npu"),
     ],
 )
-def test_out_of_memory_gives_sizes_and_the_device_goes_on(too_much):
-    with pytest.raises(torch.OutOfMemoryError, match=r"Tried to allocate .* GiB .*total capacity"):
+@pytest.mark.parametrize("stream", [contextlib.nullcontext, held_stream])
+def test_out_of_memory_gives_sizes_and_the_device_goes_on(too_much, stream):
+    message = r"Tried to allocate .* GiB .*total capacity"
+    with pytest.raises(torch.OutOfMemoryError, match=message), stream():
         too_much(torch.npu.mem_get_info()[1])
     assert torch.ones(3, device="npu").sum().item() == 3
 

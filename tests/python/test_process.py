@@ -156,7 +156,9 @@ def start(program):
 
 def test_ctrl_c_interrupts_a_synchronise():
     announce = "import threading; threading.Timer(0.2, print, [], {'flush': True}).start()"
-    child = start(f"{HELD}{announce}\ntorch.npu.synchronize()")
+    # A shell's background jobs inherit an ignored SIGINT.
+    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    child = start(f"{listen}\n{HELD}{announce}\ntorch.npu.synchronize()")
     child.stdout.readline()
     child.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in child.communicate(timeout=20)[1]

@@ -12,6 +12,7 @@
 
 #include "backend/bridge/host_call.h"
 #include "backend/launch.h"
+#include "backend/memory.h"
 
 namespace softnpu {
 namespace {
@@ -29,12 +30,26 @@ struct Memory {
 
 thread_local Memory memory;
 
+// Grows an out= tensor. What the device could never hold is the device's error, not the host's.
+class RehearsalAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(std::size_t bytes) override {
+    if (bytes > Runtime::get().settings().device_memory)
+      allocate_on(current_stream(current_device()), bytes);
+    return c10::GetCPUAllocator()->allocate(bytes);
+  }
+  void copy_data(void* target, const void* source, std::size_t bytes) const override {
+    default_copy_data(target, source, bytes);
+  }
+};
+
 // Fresh pages cost nothing until they are touched, so a small view of a large storage is cheap.
 c10::Storage zeroed_storage(std::size_t bytes) {
+  static RehearsalAllocator allocator;
   void* data = std::calloc(bytes + 1, 1);
   TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr, "The host cannot spare ", bytes, " bytes.");
   return {c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, data, &std::free, c10::kCPU),
-          c10::GetCPUAllocator(), /*resizable=*/true};
+          &allocator, /*resizable=*/true};
 }
 
 Stack stand_ins(Values arguments, bool ones) {
