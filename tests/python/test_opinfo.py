@@ -16,9 +16,12 @@ KNOWN_DIFFERENCES = SPARSE | CAST_TO_FLOAT64
 # In 16 bits the CPU rounds these at each step, so its float32 is the reference.
 COARSE_ON_CPU = {
     "addbmm",
+    "grid_sampler_2d",
+    "grid_sampler_3d",
     "histc",
     "nn.functional.conv_transpose2d",
     "nn.functional.conv_transpose3d",
+    "nn.functional.grid_sample",
 }
 
 
@@ -29,6 +32,10 @@ def cases(dtype, keep=lambda op: True, strict=True):
         for op in opinfo.operators(dtype)
         if keep(op) and (name := opinfo.full_name(op))
     ]
+
+
+def has_dense_gradient(op):
+    return torch.float32 in op.supported_backward_dtypes("cpu") and op.name != "to_sparse"
 
 
 @pytest.fixture(autouse=True)
@@ -97,7 +104,7 @@ def test_out(op, dtype):
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("op", "dtype"),
-    cases(torch.float32, lambda op: torch.float32 in op.supported_backward_dtypes("cpu")),
+    cases(torch.float32, has_dense_gradient),
 )
 def test_backward(op, dtype):
     def gradients(device, sample):
