@@ -8,15 +8,12 @@
 #include <ATen/ops/zeros_like.h>
 #include <torch/library.h>
 
+#include "ops/optional_tensor.h"
+
 namespace softnpu {
 namespace {
 
 using at::Tensor;
-using OptionalTensor = std::optional<Tensor>;
-
-bool is_given(const OptionalTensor& tensor) {
-  return tensor && tensor->defined();
-}
 
 // Adds the bias and splits the gates, in at least float32.
 std::vector<Tensor> split_gates(const Tensor& gates, const OptionalTensor& bias,

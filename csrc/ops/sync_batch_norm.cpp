@@ -6,15 +6,12 @@
 
 #include <numeric>
 
+#include "ops/optional_tensor.h"
+
 namespace softnpu {
 namespace {
 
 using at::Tensor;
-using OptionalTensor = std::optional<Tensor>;
-
-bool is_given(const OptionalTensor& tensor) {
-  return tensor && tensor->defined();
-}
 
 Tensor widened(const Tensor& tensor) {
   return tensor.to(c10::promoteTypes(tensor.scalar_type(), at::kFloat));

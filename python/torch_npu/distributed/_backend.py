@@ -1,7 +1,9 @@
 """Registers the `hccl` backend."""
 
 import copy
+import functools
 import multiprocessing.util
+import os
 from datetime import timedelta
 from typing import Any
 
@@ -16,10 +18,15 @@ def is_hccl_available() -> bool:
     return "HCCL" in dist.Backend._plugins
 
 
+@functools.cache
+def _drain_at_exit(process: int) -> None:
+    """Once for each process. Unlike atexit, this also runs in a forked rank."""
+    multiprocessing.util.Finalize(None, _C.drain_collectives, exitpriority=0)
+
+
 def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
     """The transport under a new group."""
-    # Unlike atexit, this also runs in a forked rank.
-    multiprocessing.util.Finalize(None, _C.drain_collectives, exitpriority=0)
+    _drain_at_exit(os.getpid())
     try:
         return dist.ProcessGroupGloo(dist.PrefixStore("hccl", store), rank, size, timeout)
     except RuntimeError as error:
