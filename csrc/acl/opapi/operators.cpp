@@ -14,7 +14,7 @@
 #include "aclnnop/aclnn_rms_norm.h"
 #include "aclnnop/aclnn_searchsorted.h"
 #include "backend/bridge/host_call.h"
-#include "ops/norm.h"
+#include "ops/vendor/norm.h"
 
 using namespace softnpu;
 using namespace softnpu::acl;

@@ -11,8 +11,8 @@
 #include "backend/bridge/values.h"
 #include "backend/format/layout.h"
 #include "backend/generator.h"
+#include "ops/common/nz_matrices.h"
 #include "ops/framework/operand.h"
-#include "ops/nz_matrices.h"
 
 namespace softnpu {
 

@@ -1,0 +1,176 @@
+// Matrix products. Float16 and bfloat16 go to our own kernel, where PyTorch's are slow.
+
+#include "kernels/matmul.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
+#include <c10/util/strides.h>
+
+#include "backend/bridge/host_call.h"
+#include "backend/format/storage.h"
+#include "backend/launch.h"
+#include "backend/limits.h"
+#include "backend/tensors.h"
+#include "kernels/isa.h"
+#include "ops/common/elements.h"
+#include "ops/common/matrices.h"
+#include "ops/common/nz_matrices.h"
+
+namespace softnpu {
+namespace {
+
+// Below this many multiply-adds, oneDNN's set-up costs more than its instructions save.
+constexpr std::int64_t kSmallProduct = std::int64_t{1} << 20;
+
+// out = alpha * left @ right + beta * addend, on host tensors.
+struct Product {
+  // Nothing unless the call names its output, as the out= and in-place forms do.
+  static std::optional<Product> of(const Operator& op, const Stack& stack) {
+    if (op.written.size() != 1) return std::nullopt;
+    const at::Tensor& out = stack[op.written[0]].toTensor();
+    const std::int64_t rank = op.name == "aten::mm" || op.name.starts_with("aten::addmm") ? 2 : 3;
+    if (stack.size() == 3) return Product{rank, out, stack[0].toTensor(), stack[1].toTensor()};
+    if (stack.size() < 5 || !stack[2].isTensor() || !stack[3].isScalar() || !stack[4].isScalar())
+      return std::nullopt;
+    return Product{rank,
+                   out,
+                   stack[1].toTensor(),
+                   stack[2].toTensor(),
+                   stack[0].toTensor(),
+                   stack[3].toScalar(),
+                   stack[4].toScalar()};
+  }
+
+  // Anything else is left to PyTorch, which has the error messages and the edge cases.
+  bool is_plain() const {
+    const auto fits = [&](const at::Tensor& tensor) {
+      return tensor.scalar_type() == out.scalar_type() && tensor.numel() > 0 && !tensor.is_neg();
+    };
+    const auto is_input = [&](const at::Tensor& tensor) {
+      return fits(tensor) && tensor.dim() == rank && !tensor.is_alias_of(out) &&
+             (rank == 2 || tensor.size(0) == out.size(0));
+    };
+    return is_narrow_float(out.scalar_type()) && fits(out) && out.dim() == rank && is_input(left) &&
+           is_input(right) && left.size(-1) == right.size(-2) && left.size(-2) == out.size(-2) &&
+           right.size(-1) == out.size(-1) && at::has_internal_overlap(out) != at::MemOverlap::Yes &&
+           !alpha.isComplex() && !beta.isComplex() &&
+           (!addend.defined() ||
+            (fits(addend) && at::is_expandable_to(addend.sizes(), out.sizes()) &&
+             (addend.is_same(out) || !addend.is_alias_of(out))));
+  }
+
+  bool is_faster_in_pytorch() const {
+    return out.scalar_type() == at::kBFloat16 && kernels::has_bfloat16_instructions() &&
+           std::min(out.size(-2), out.size(-1)) > kernels::kThinRows &&
+           out.numel() * left.size(-1) > kSmallProduct;
+  }
+
+  void run() const {
+    const at::Tensor columns = with_a_unit_stride(right);
+    run_with(matrices(columns));
+  }
+
+  // Reads `columns` in place of the right operand.
+  void run_with(const kernels::Matrices& columns) const {
+    const at::Tensor rows = with_a_unit_stride(left);
+    // With beta 0 the addend is not read, so its NaNs do not spread.
+    const bool adds = addend.defined() && beta.toFloat() != 0;
+    kernels::matmul({.element = element_of(out),
+                     .batches = rank == 3 ? out.size(0) : 1,
+                     .m = out.size(-2),
+                     .n = out.size(-1),
+                     .k = left.size(-1),
+                     .left = matrices(rows),
+                     .right = columns,
+                     .addend = adds ? matrices(addend.expand(out.sizes())) : kernels::Matrices{},
+                     .out = matrices(out),
+                     .alpha = alpha.toFloat(),
+                     .beta = beta.toFloat()});
+  }
+
+  std::int64_t rank;
+  at::Tensor out;
+  at::Tensor left;
+  at::Tensor right;
+  at::Tensor addend;
+  at::Scalar beta = 1;
+  at::Scalar alpha = 1;
+};
+
+void multiply(const Operator& op, Stack& stack) {
+  const std::optional<Product> product = Product::of(op, stack);
+  if (!product || !product->is_plain() || product->is_faster_in_pytorch()) {
+    return run_cpu_kernel(op, stack);
+  }
+  product->run();
+  stack.assign(1, product->out);
+}
+
+// The vector forms, as one column of a matrix product.
+void multiply_by_vector(const Operator& op, Stack& stack) {
+  if (op.written.size() != 1) return run_cpu_kernel(op, stack);
+  const at::Tensor out = stack[op.written[0]].toTensor();
+  const at::Tensor& addend = stack[0].toTensor();
+  const at::Tensor& vector = stack[2].toTensor();
+  if (out.dim() != 1 || vector.dim() != 1 || addend.dim() > 1) return run_cpu_kernel(op, stack);
+  const at::Tensor column = out.unsqueeze(1);
+  const Product product{2,
+                        column,
+                        stack[1].toTensor(),
+                        vector.unsqueeze(1),
+                        addend.is_same(out) ? column : addend.unsqueeze(-1),
+                        stack[3].toScalar(),
+                        stack[4].toScalar()};
+  if (!product.is_plain()) return run_cpu_kernel(op, stack);
+  product.run();
+  stack.assign(1, out);
+}
+
+// Source: vllm-project/vllm-ascend, issues 10014 and 10287.
+void check_nz_weight(const Operator& op, const at::Tensor& weight) {
+  if (is_nz(format_of(weight)) && weight.dim() >= 2 &&
+      std::min(weight.size(-1), weight.size(-2)) == 1 &&
+      Runtime::get().settings().chip.family >= Family::kA2) {
+    refuse(ErrorCode::kOperatorNotSupported, op.name,
+           " failed, error code is 161002: a FRACTAL_NZ weight cannot have one row or one column, "
+           "but has shape ",
+           weight.sizes(), ". Leave it in ND.");
+  }
+}
+
+// Reads an NZ right operand as it lies.
+std::optional<Stack> multiply_by_nz(const Operator& op, Values arguments) {
+  const std::size_t first = op.name == "aten::mm" || op.name == "aten::bmm" ? 0 : 1;
+  const at::Tensor& left = arguments[first].toTensor();
+  const at::Tensor& right = arguments[first + 1].toTensor();
+  check_nz_weight(op, right);
+  const std::optional<NzMatrices> weights = NzMatrices::of(right);
+  if (!weights || !op.written.empty() || is_packed(left) || is_packed(arguments[0].toTensor()) ||
+      left.dim() != right.dim() || arguments[0].toTensor().is_cpu()) {
+    return std::nullopt;
+  }
+  at::DimVector sizes(left.sizes());
+  sizes.back() = right.size(-1);
+  Launch launch(op.name, left);
+  const at::Tensor out =
+      empty_on(launch.stream(), sizes, c10::contiguous_strides(sizes), left.scalar_type());
+  Stack stack(arguments.begin(), arguments.end());
+  stack.emplace_back(out);
+  const auto product = op.out_form != nullptr ? Product::of(*op.out_form, stack) : std::nullopt;
+  if (!product || !product->is_plain()) return std::nullopt;
+
+  Product on_host = *product;
+  on_host.out = launch.writes(out);
+  on_host.left = launch.reads(left);
+  on_host.addend = launch.reads(product->addend);
+  on_host.right = launch.reads(bytes_of(right.storage()));
+  launch.run([on_host, weights] { on_host.run_with(weights->in(on_host.right)); });
+  return Stack{out};
+}
+
+const Adjust matrix_products({"mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_"},
+                             {.kernel = multiply, .with_formats = multiply_by_nz});
+const Adjust vector_products({"addmv", "addmv_"}, {.kernel = multiply_by_vector});
+
+}  // namespace
+}  // namespace softnpu
