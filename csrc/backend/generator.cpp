@@ -113,7 +113,7 @@ at::Generator new_generator(int device) {
   return at::make_generator<DeviceGenerator>(resolve_device(device));
 }
 
-Draw::Draw(const std::optional<at::Generator>& generator, int device) {
+PhiloxState::PhiloxState(const std::optional<at::Generator>& generator, int device) {
   auto* source =
       at::get_generator_or_default<DeviceGenerator>(generator, default_generator(device));
   if (GraphRandom* graph = GraphRandom::capturing_on(device)) {
@@ -150,11 +150,11 @@ std::function<void()> GraphRandom::reserve_for_replay() const {
   };
 }
 
-std::uint64_t Draw::key() const {
+std::uint64_t PhiloxState::key() const {
   return scramble(scramble(seed()) + offset());
 }
 
-at::Generator Draw::cpu_generator() const {
+at::Generator PhiloxState::cpu_generator() const {
   // The twister's own seeding keeps 32 bits, with which two draws of a long run would coincide.
   at::mt19937_data_pod twister{.seed_ = seed(), .left_ = 1, .seeded_ = true, .next_ = 0};
   std::uint64_t counter = key();

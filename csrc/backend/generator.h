@@ -23,11 +23,11 @@ struct RandomState {
 
 // One operator's share of a generator. Under capture it counts from where each replay finds the
 // generator, so only the operator's task may read it.
-class Draw {
+class PhiloxState {
  public:
   // Takes the device's default generator if none is given.
-  Draw(const std::optional<at::Generator>& generator, int device);
-  Draw(std::uint64_t seed, std::uint64_t offset) : state_{seed, offset} {}
+  PhiloxState(const std::optional<at::Generator>& generator, int device);
+  PhiloxState(std::uint64_t seed, std::uint64_t offset) : state_{seed, offset} {}
 
   bool is_captured() const { return replay_ != nullptr; }
   std::uint64_t seed() const { return replay_ ? replay_->seed : state_.seed; }

@@ -31,7 +31,7 @@ void detail::refuse(ErrorCode code, const std::string& cause) {
   if (limits() == Limits::kWarn) warn_once("The chip would refuse this: " + cause);
 }
 
-void detail::doubt(const std::string& cause) {
+void detail::warn_undocumented(const std::string& cause) {
   if (limits() != Limits::kOff) warn_once(cause + " It runs here, but may not on the chip.");
 }
 

@@ -10,7 +10,7 @@ namespace softnpu {
 
 namespace detail {
 void refuse(ErrorCode code, const std::string& cause);
-void doubt(const std::string& cause);
+void warn_undocumented(const std::string& cause);
 }  // namespace detail
 
 // Known to fail on the chip. Throws unless SOFTNPU_LIMITS says otherwise, so the code after it
@@ -22,8 +22,8 @@ void refuse(ErrorCode code, const Parts&... parts) {
 
 // Only absent from the vendor's documents, which are more cautious than the chips. Warns once.
 template <typename... Parts>
-void doubt(const Parts&... parts) {
-  detail::doubt(concat(parts...));
+void warn_undocumented(const Parts&... parts) {
+  detail::warn_undocumented(concat(parts...));
 }
 
 // torch.npu.set_sync_debug_mode: 0 does nothing at a call that waits for the device, 1 warns, 2

@@ -118,7 +118,7 @@ void check_against_chip(std::string_view operation, const at::Tensor& tensor) {
            " (torch.", c10::getDtypeNames(dtype).first, ") on the ", current_chip().name,
            ". Convert it on the host.");
   } else if (std::ranges::any_of(kDoubts, matches)) {
-    doubt(operation, " is not documented for ", c10::getDtypeNames(dtype).first, ".");
+    warn_undocumented(operation, " is not documented for ", c10::getDtypeNames(dtype).first, ".");
   }
 }
 

@@ -297,7 +297,8 @@ Result ProcessGroupHccl::reduce_scatter(Tensors& outputs, TensorLists& inputs,
   // Upstream joins parts of one shape and cuts them anew, whatever their number and size.
   if (!parts.empty() && std::ranges::all_of(parts, is_like_the_first) &&
       (std::ssize(parts) != size_ || parts[0].numel() != output.numel())) {
-    doubt("reduce_scatter's inputs are not one for each rank, each of the output's size.");
+    warn_undocumented(
+        "reduce_scatter's inputs are not one for each rank, each of the output's size.");
     const at::Tensor whole = at::stack(parts).detach().flatten();
     return reduce_scatter_one(
         output, at::constant_pad_nd(whole, {0, output.numel() * size_ - whole.numel()}),

@@ -12,7 +12,7 @@ struct HostCall {
 
   const Operator* op;
   Stack arguments;
-  std::optional<Draw> draw;
+  std::optional<PhiloxState> draw;
 };
 
 // The operator's own kernel if it has one, else PyTorch's; widened if that lacks a 16-bit dtype.

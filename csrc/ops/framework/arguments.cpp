@@ -16,7 +16,7 @@ void require_among(const Arguments& arguments, std::string_view name, Value valu
                     ", but is ", value);
 }
 
-Draw draw_on_cpu() {
+PhiloxState draw_on_cpu() {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const std::lock_guard lock(generator.mutex());
   return {generator.get<at::CPUGeneratorImpl>()->random64(), 0};
@@ -144,10 +144,10 @@ Format Arguments::format(std::string_view name) const {
   return Format::kND;
 }
 
-const Draw& Arguments::draw() const {
+const PhiloxState& Arguments::draw() const {
   if (draw_) return *draw_;
   if (device.is_privateuseone()) return draw_.emplace(std::nullopt, device.index());
-  return draw_.emplace(device.is_cpu() ? draw_on_cpu() : Draw(0, 0));
+  return draw_.emplace(device.is_cpu() ? draw_on_cpu() : PhiloxState(0, 0));
 }
 
 Stack Arguments::call(const std::string& qualified_name, const Named& given) const {

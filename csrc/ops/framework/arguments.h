@@ -58,7 +58,7 @@ class Arguments {
   // The format that the caller's tensor has, though kernels are given plain ones.
   Format format(std::string_view name) const;
   // This call's random numbers. Ask at the call, and the kernel gets the same.
-  const Draw& draw() const;
+  const PhiloxState& draw() const;
 
   template <typename... Parts>
   void require(bool holds, const Parts&... complaint) const {
@@ -85,7 +85,7 @@ class Arguments {
 
  private:
   const Parameters* parameters_;
-  mutable std::optional<Draw> draw_;
+  mutable std::optional<PhiloxState> draw_;
 };
 
 // As Arguments::dtype, for the argument called `name`.

@@ -92,8 +92,8 @@ const Operand& Operand::expect_within(std::int64_t lowest, std::int64_t end) con
 
 const Operand& Operand::documented_for(Dtypes dtypes) const {
   if (defined() && !contains(dtypes, scalar_type())) {
-    doubt(operation_, ": ", name_, " is documented as ", listed(dtypes), ", not ",
-          name_of(scalar_type()), ".");
+    warn_undocumented(operation_, ": ", name_, " is documented as ", listed(dtypes), ", not ",
+                      name_of(scalar_type()), ".");
   }
   return *this;
 }
