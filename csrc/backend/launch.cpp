@@ -1,10 +1,8 @@
 #include "backend/launch.h"
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
 #include <ATen/ops/empty_like.h>
 #include <c10/core/CPUAllocator.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <cstring>
@@ -16,10 +14,6 @@ namespace softnpu {
 namespace {
 
 using c10::DispatchKey;
-
-constexpr c10::DispatchKeySet kIncludedOnHost{DispatchKey::BackendSelect};
-constexpr c10::DispatchKeySet kExcludedOnHost = c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                                c10::autocast_dispatch_keyset | c10::python_ks;
 
 // A storage can shrink under its tensors, and on the chip the kernel would then fault.
 void check_within_storage(std::string_view name, const at::Tensor& tensor) {
@@ -47,19 +41,6 @@ at::Tensor snapshot(const at::Tensor& tensor) {
 }
 
 }  // namespace
-
-HostScope::HostScope(int threads) : keys_(kIncludedOnHost, kExcludedOnHost) {
-  // OpenMP keeps a count per thread, so the executor has to follow the launching thread's.
-  if (current_threads() != threads) omp_set_num_threads(threads);
-}
-
-int HostScope::current_threads() {
-  return at::get_num_threads();
-}
-
-void dismiss_team() {
-  omp_pause_resource_all(omp_pause_soft);
-}
 
 at::Tensor host_view(c10::Storage storage, const at::Tensor& like) {
   at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(

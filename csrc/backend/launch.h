@@ -4,34 +4,17 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/record_function.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/SmallVector.h>
 
 #include <string_view>
 #include <utility>
 
+#include "backend/host_scope.h"
 #include "backend/limits.h"
 #include "runtime/event.h"
 #include "runtime/runtime.h"
 
 namespace softnpu {
-
-// While it lives, ATen calls on this thread go straight to CPU kernels, whatever modes (autograd,
-// autocast, Python's) the thread is in, and use `threads` threads.
-class HostScope {
- public:
-  explicit HostScope(int threads = current_threads());
-  static int current_threads();
-
- private:
-  c10::impl::ForceDispatchKeyGuard keys_;
-  at::DisableRecordFunctionGuard unobserved_;  // Profilers and the checker see the task instead.
-};
-
-// Ends this thread's OpenMP team, if it has one. While more team members exist than cores, they
-// sleep between kernels instead of spinning, which slows a step of small kernels by a fifth.
-void dismiss_team();
 
 // A CPU tensor with the dtype, sizes, strides, offset and lazy flags of `like`.
 at::Tensor host_view(c10::Storage storage, const at::Tensor& like);
@@ -64,8 +47,8 @@ class Launch {
   // The body may run later, on another thread, and more than once.
   template <typename Body>
   void run(Body body) {
-    task_.body = [body = std::move(body), threads = HostScope::current_threads()] {
-      const HostScope scope(threads);
+    task_.body = [body = std::move(body), settings = ThreadSettings::current()] {
+      const HostScope scope(settings);
       try {
         body();
       } catch (const c10::Error& error) {

@@ -137,7 +137,7 @@ c10::intrusive_ptr<StreamWork> Lane::launch(std::string_view name, int device,
   ready.record(current_stream(device));
   launch.block_between(ready, done, worker_);
   launch.run([communicator = std::move(communicator), transfer = std::move(transfer)] {
-    const HostScope alone(1);  // The other cores are the executor's.
+    const HostScope alone({.threads = 1});  // The other cores are the executor's.
     communicator->run(transfer);
   });
   if (writes_packed) {
