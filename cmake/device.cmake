@@ -18,7 +18,8 @@ add_library(softnpu SHARED ${device_sources})
 target_link_libraries(softnpu PUBLIC softnpu_runtime torch PRIVATE softnpu_kernels)
 target_compile_definitions(softnpu PRIVATE AT_PER_OPERATOR_HEADERS)
 target_precompile_headers(softnpu PRIVATE
-  <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+  <ATen/Context.h> <ATen/ExpandUtils.h> <ATen/TensorOperators.h> <ATen/core/Tensor.h>
+  <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 set_source_files_properties(csrc/backend/profiler.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 # Calls within the library skip the symbol table, which a tiny operator would feel.
 target_compile_options(softnpu PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
@@ -43,6 +44,7 @@ Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 target_link_libraries(_C PRIVATE opapi ${torch_root}/lib/libtorch_python.so)
 target_link_options(_C PRIVATE LINKER:--no-as-needed)
 target_compile_options(_C PRIVATE -O1 -fvisibility=hidden)
+target_precompile_headers(_C PRIVATE <pybind11/stl.h> <torch/csrc/utils/pybind.h>)
 
 set_target_properties(softnpu ascendcl opapi PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib")
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
