@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from _softnpu_autoload import wants_device
+from _softnpu_autoload.policy import wants_device
 from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded
 

@@ -1,0 +1,16 @@
+"""Decides whether softnpu becomes PyTorch's accelerator. It does not import torch_npu."""
+
+import os
+
+
+def wants_device() -> bool:
+    """Whether softnpu should become PyTorch's accelerator.
+
+    Libraries choose `npu` before CUDA, so on a machine with a GPU the user must ask for softnpu
+    by setting SOFTNPU_DEVICES.
+    """
+    import torch
+
+    if devices := os.environ.get("SOFTNPU_DEVICES", "").strip():
+        return devices.strip("0") != ""
+    return torch.cuda.device_count() == 0 and torch.xpu.device_count() == 0
