@@ -1,4 +1,4 @@
-"""NumPy arrays to and from tensors, bit for bit, bfloat16 included."""
+"""Converts between NumPy arrays and tensors, bit for bit, including bfloat16."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 
 
 def to_tensor(array: Array) -> torch.Tensor:
-    """On the CPU. It shares the array's memory and strides where PyTorch can."""
+    """Returns a CPU tensor, which shares the array's memory where PyTorch allows it."""
     array = np.asarray(array)
     steps = (step for step, size in zip(array.strides, array.shape, strict=True) if size > 0)
     if not (array.flags.writeable and array.dtype.isnative) or any(
@@ -41,11 +41,10 @@ def to_tensor(array: Array) -> torch.Tensor:
 
 
 def to_device(array: Array) -> torch.Tensor:
-    """With the array's strides, gaps included."""
+    """Copies the array to the device, keeping its strides even if it is not dense."""
     host = to_tensor(array)
-    return torch.empty_strided(host.shape, host.stride(), dtype=host.dtype, device="npu").copy_(
-        host
-    )
+    tensor = torch.empty_strided(host.shape, host.stride(), dtype=host.dtype, device="npu")
+    return tensor.copy_(host)
 
 
 def to_array(value: Any) -> Array:

@@ -59,7 +59,7 @@ def _add_golden_options(golden: argparse.ArgumentParser) -> None:
 
 
 def _golden(arguments: argparse.Namespace) -> int:
-    os.environ.setdefault("SOFTNPU_DEVICES", "1")  # Also beside a GPU.
+    os.environ.setdefault("SOFTNPU_DEVICES", "1")  # The default is 0 on a machine with a GPU.
     from softnpu.golden import runner
 
     return runner.main(arguments)

@@ -1,4 +1,4 @@
-"""The few queries of npu-smi with which projects find out that there is a chip, and which."""
+"""Answers the npu-smi queries that projects use to detect a chip and its model."""
 
 import ctypes
 import os
@@ -16,7 +16,7 @@ def _fields(fields: Mapping[str, object]) -> str:
 
 
 def _board(name: str, index: int) -> str:
-    """From the 910_93 on, the name is split at its underscore and there is no chip type."""
+    """The 910_93 and later chips report their name in two fields, and no "Chip Type"."""
     chip, _, model = name.partition("_")
     naming = (
         {"NPU Name": model, "Chip Name": chip}
@@ -53,7 +53,7 @@ def _table(library: ctypes.CDLL, name: str, count: int) -> str:
 
 
 def answer(arguments: Sequence[str]) -> str:
-    os.environ.pop("ASCEND_RT_VISIBLE_DEVICES", None)  # It lists the machine's devices.
+    os.environ.pop("ASCEND_RT_VISIBLE_DEVICES", None)  # npu-smi lists hidden devices too.
     library, devices = toolkit.runtime(), ctypes.c_uint32()
     library.aclrtGetDeviceCount(ctypes.byref(devices))
     name, count = library.aclrtGetSocName().decode(), devices.value

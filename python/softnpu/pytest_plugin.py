@@ -1,4 +1,4 @@
-"""`pytest --softnpu-soc Ascend310P3 --softnpu-check`. It does nothing unless asked."""
+"""Adds the `--softnpu-*` options to pytest. The plugin is inactive unless one is given."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ import pytest
 
 from softnpu import settings, toolkit
 
-_ASKED = pytest.StashKey[bool]()
+_ACTIVE = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -17,11 +17,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Before any conftest, since projects mock torch_npu there if npu-smi is missing."""
+    """Runs before any conftest, because some projects mock torch_npu there without npu-smi."""
     if not settings.apply(early_config.known_args_namespace):
         return
-    early_config.stash[_ASKED] = True
-    os.environ.setdefault("SOFTNPU_DEVICES", "1")  # Also beside a GPU.
+    early_config.stash[_ACTIVE] = True
+    os.environ.setdefault("SOFTNPU_DEVICES", "1")  # The default is 0 on a machine with a GPU.
     toolkit.put_on_paths()
     try:
         toolkit.runtime()
@@ -31,11 +31,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    """A race or a fault that a test leaves behind fails that test, not a later one."""
+    """Synchronises after each test, so that its races and faults do not fail a later test."""
     try:
         return (yield)
     finally:
         npu = sys.modules.get("torch_npu.npu")
-        if _ASKED in item.config.stash and npu is not None and npu.is_initialized() is True:
+        if _ACTIVE in item.config.stash and npu is not None and npu.is_initialized() is True:
             for device in range(npu.device_count()):
                 npu.synchronize(device)

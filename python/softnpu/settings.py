@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-# Option: the variable that it sets, and its help.
+# Maps each option to the environment variable that it sets, and to its help text.
 _SETTINGS = {
     "soc": ("SOFTNPU_SOC", "the chip, such as Ascend910B1 or Ascend310P3"),
     "devices": ("SOFTNPU_DEVICES", "how many devices, from 0 to 16"),
     "memory": ("SOFTNPU_MEMORY", "each device's memory, such as 256M or 32G"),
     "schedule": ("SOFTNPU_SCHEDULE", "eager, lazy or random:SEED"),
     "check": ("SOFTNPU_CHECK", "find races, and fill new memory with NaN"),
+    "limits": ("SOFTNPU_LIMITS", "how to treat the chip's limits: strict, enforce, warn or off"),
 }
 
 
@@ -20,8 +21,20 @@ def add_options(add: Callable[..., object], prefix: str = "") -> None:
         add(f"--{prefix}{option}", dest=variable, help=f"{text} ({variable})", **kind)
 
 
+def as_arguments(*options: str) -> list[str]:
+    """Returns the command-line arguments that reproduce these options' current values."""
+    arguments = []
+    for option in options:
+        value = os.environ.get(_SETTINGS[option][0], "").strip()
+        if option == "check" and value == "1":
+            arguments.append("--check")
+        elif option != "check" and value:
+            arguments.append(f"--{option}={value}")
+    return arguments
+
+
 def apply(options: Any) -> bool:
-    """Sets the variables of the options that were given, and says whether any was."""
+    """Sets the variables of the options that were given, and returns whether there were any."""
     given = {
         variable: value
         for variable, _ in _SETTINGS.values()

@@ -1,4 +1,4 @@
-"""What stands in for the vendor's toolkit: the C libraries, their headers and npu-smi."""
+"""Locates softnpu's replacements for the vendor's toolkit: C libraries, headers and npu-smi."""
 
 import ctypes
 import importlib.metadata
@@ -10,7 +10,7 @@ _REPEAT_INITIALIZE = 100002
 
 
 def folder(name: str) -> Path:
-    """`lib` or `include`. Found without importing torch_npu, which takes a second."""
+    """Finds the installed `lib` or `include` folder without the slow import of torch_npu."""
     return Path(str(importlib.metadata.distribution("torch_npu").locate_file(f"torch_npu/{name}")))
 
 
@@ -20,7 +20,7 @@ def compiler_flags() -> list[str]:
 
 def linker_flags() -> list[str]:
     libraries = folder("lib")
-    # The libraries find PyTorch's by themselves, at run time.
+    # PyTorch's libraries are not named here: ours locate them at run time.
     return [
         f"-L{libraries}",
         f"-Wl,-rpath,{libraries}",
@@ -37,11 +37,11 @@ def put_on_paths() -> None:
         ("PATH", Path(__file__).with_name("bin")),
     ):
         os.environ[variable] = os.pathsep.join(filter(None, [str(first), os.environ.get(variable)]))
-    os.environ["_SOFTNPU_PYTHON"] = sys.executable  # What npu-smi runs on.
+    os.environ["_SOFTNPU_PYTHON"] = sys.executable  # The interpreter that bin/npu-smi starts.
 
 
 def runtime() -> ctypes.CDLL:
-    """libascendcl.so, which knows the settings and needs no PyTorch. Raises if one is bad."""
+    """Loads libascendcl.so, which needs no PyTorch. Raises RuntimeError for a bad setting."""
     library = ctypes.CDLL(str(folder("lib") / "libascendcl.so"))
     library.aclrtGetSocName.restype = library.aclGetRecentErrMsg.restype = ctypes.c_char_p
     if (status := library.aclInit(None)) == 0:

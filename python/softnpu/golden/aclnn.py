@@ -30,7 +30,7 @@ _library.aclGetRecentErrMsg.restype = ctypes.c_char_p
 
 
 class Missing(Exception):
-    """The library hides the operator."""
+    """The library reports the operator as unsupported, as SOFTNPU_MISSING_OPS asks it to."""
 
 
 def _check(status: int) -> None:
@@ -67,7 +67,7 @@ def _describe(value: Any, cleanup: contextlib.ExitStack) -> Any:
 
 
 def call(name: str, *arguments: Any) -> None:
-    """Both phases. A float stands for an aclScalar."""
+    """Calls `<name>GetWorkspaceSize` and then `<name>`. A float is passed as an aclScalar."""
     size, executor = c_uint64(), c_void_p()
     with contextlib.ExitStack() as cleanup:
         described = [_describe(argument, cleanup) for argument in arguments]
@@ -94,9 +94,8 @@ def bucketize(
 
 
 def matmul(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    batch = torch.broadcast_tensors(torch.empty(left.shape[:-2]), torch.empty(right.shape[:-2]))[
-        0
-    ].shape
+    batches = (torch.empty(operand.shape[:-2]) for operand in (left, right))
+    batch = torch.broadcast_tensors(*batches)[0].shape
     out = left.new_empty(
         (*batch, *left.shape[-2:-1], *(right.shape[-1:] if right.dim() > 1 else ()))
     )

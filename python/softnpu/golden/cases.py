@@ -1,5 +1,6 @@
-"""A case, and the seeded inputs that it stands for."""
+"""Test cases, and the seeded random inputs that are generated for them."""
 
+import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,11 +25,12 @@ class Case:
     low: float | None = None
     high: float | None = None
     strided: bool = False
-    # "pairs" meets each special value with each; "few" puts some into the first input.
+    # Where NaNs, infinities and extreme values go. "pairs" makes two inputs cover every pair of
+    # them; "few" puts four of them into the first input; "" uses none.
     special: str = ""
 
     def inputs(self, seed: int) -> list[Array]:
-        """They follow from the seed and this case alone, so that a narrowed run repeats them."""
+        """The inputs depend only on the seed and this case, so running it alone repeats them."""
         random = np.random.default_rng([seed, zlib.crc32(f"{self.name} {self.dtypes}".encode())])
         arrays = []
         for position, (shape, name) in enumerate(zip(self.shapes, self.dtypes, strict=True)):
@@ -56,7 +58,7 @@ class Case:
 
 
 def value_range(dtype: np.dtype[Any], low: float | None, high: float | None) -> tuple[float, float]:
-    """With the defaults filled in. Integers take their whole range, so that sums wrap."""
+    """Fills in missing bounds. Integers default to their whole range, to test overflow."""
     if is_inexact(dtype):
         largest = float(ml_dtypes.finfo(dtype).max)
         limits, usual = (-largest, largest), FLOAT_RANGE
@@ -67,11 +69,13 @@ def value_range(dtype: np.dtype[Any], low: float | None, high: float | None) -> 
         low, high = -(-low // 1), high // 1
     if not limits[0] <= low <= high <= limits[1]:
         raise ValueError(f"the range {low:g} to {high:g} is empty or does not fit {dtype.name}")
+    if not math.isfinite(float(high) - float(low)):
+        raise ValueError(f"the range {low:g} to {high:g} is too wide to draw from")
     return low, high
 
 
 def with_gaps(array: Array) -> Array:
-    """The same values, with the axes in reverse order in memory and a gap after each element."""
+    """Returns a non-contiguous copy: column-major, with a gap after each element."""
     spread = np.zeros((2, *array.shape), array.dtype, order="F")[0, ...]
     spread[...] = array
     return spread

@@ -7,5 +7,5 @@ class SpecError(Exception):
 
 
 def describe(error: BaseException) -> str:
-    """One of the user's exceptions, without the vendor's line of codes."""
+    """Formats an exception for a report, without torch_npu's trailing [ERROR] line."""
     return f"{type(error).__name__}: {error}".partition("\n[ERROR]")[0]

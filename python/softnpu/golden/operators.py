@@ -20,7 +20,7 @@ _SIGNED_AND_BYTE = ("int8", "uint8", "int16", "int32", "int64")
 
 
 def _broadcast(*shapes: Shape) -> Shape:
-    """Defined also for shapes that do not fit."""
+    """Never raises for incompatible shapes, because a case may test that they are refused."""
     axes = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(0 if 0 in sizes else max(sizes) for sizes in axes)[::-1]
 
@@ -34,7 +34,7 @@ class Operator:
     aclnn: OnDevice | None = None
     e2e: OnDevice | None = None
     output_shape: Callable[..., Shape] = _broadcast
-    # The shape of the largest other tensor that a plain golden makes.
+    # The shape of the largest intermediate tensor in a straightforward golden function.
     scratch_shape: Callable[..., Shape] = lambda *shapes: ()
     output_dtype: Callable[[str, Mapping[str, Any]], str] = lambda dtype, attributes: dtype
     # Makes random inputs meet the operator's preconditions.
@@ -42,7 +42,7 @@ class Operator:
 
 
 def _direct(operator: Any) -> OnDevice:
-    """Its device kernel, without autograd, autocast or any mode."""
+    """Calls the operator's device kernel, bypassing autograd, autocast and dispatch modes."""
     keys = torch.DispatchKeySet(torch.DispatchKey.PrivateUse1)
     return lambda *inputs, **attributes: operator.redispatch(keys, *inputs, **attributes)
 
@@ -65,17 +65,11 @@ def _elementwise_cases(inputs: int) -> list[Case]:
     return cases
 
 
-def users_own(golden: Callable[..., Any]) -> Operator:
-    """An operator that softnpu lacks. Its cases are those of an elementwise one, without
-    broadcasting.
-    """
+def external_operator(golden: Callable[..., Any]) -> Operator:
+    """Describes an operator that softnpu lacks as elementwise, with inputs of equal shape."""
     parameters = inspect.signature(golden).parameters.values()
-    inputs = max(
-        1,
-        sum(
-            one.kind <= one.POSITIONAL_OR_KEYWORD and one.default is one.empty for one in parameters
-        ),
-    )
+    required = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty]
+    inputs = max(1, len(required))
     cases = [case for case in _elementwise_cases(inputs) if len(set(case.shapes)) == 1]
     return Operator(inputs, (*FLOATS, *_SIGNED_AND_BYTE), cases)
 

@@ -1,4 +1,4 @@
-"""The ways by which an operator is reached. Each takes NumPy inputs and gives NumPy outputs."""
+"""A pathway is one way of calling an operator. Each takes and returns NumPy arrays."""
 
 import functools
 import pkgutil
@@ -31,7 +31,7 @@ def built_in(operator: Operator) -> dict[str, Pathway]:
 
 
 def users_kernel(name: str) -> Pathway:
-    """From `module:function`, where the module may also be a file."""
+    """Loads the kernel named `module:function`. The module may also be the path of a file."""
     module, _, attribute = name.rpartition(":")
     if not module:
         raise UsageError(f"--kernel takes module:function, not {name!r}")

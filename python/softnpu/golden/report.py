@@ -1,4 +1,4 @@
-"""The table, and the JUnit and JSON files."""
+"""Formats results as a summary for the terminal, as JSON and as JUnit XML."""
 
 import dataclasses
 import json
@@ -9,15 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from softnpu.golden.escapes import one_line, printable
 from softnpu.golden.result import PATHWAYS, STATUSES, Result
 
 JSON_VERSION = 1
-_MOST_SHOWN = 20
-
-
-def printable(text: str) -> str:
-    """Users' text must not steer a terminal, nor hold what XML forbids."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+_MAX_FAILURES_SHOWN = 20
 
 
 def _tally(results: Sequence[Result]) -> str:
@@ -41,11 +37,12 @@ def summary(results: Sequence[Result]) -> str:
     bad = sorted(
         (result for result in results if result.is_bad), key=lambda result: bool(result.pathway)
     )
-    for result in bad[:_MOST_SHOWN]:
-        title = ", ".join(filter(None, (result.op, result.dtype, result.pathway, result.case)))
+    for result in bad[:_MAX_FAILURES_SHOWN]:
+        names = (result.op, result.dtype, result.pathway, result.case)
+        title = one_line(", ".join(filter(None, names)))
         parts.append(f"{result.status.upper()} {title}\n" + textwrap.indent(_details(result), "  "))
-    if len(bad) > _MOST_SHOWN:
-        parts.append(f"And {len(bad) - _MOST_SHOWN} more, which --json and --junit list.")
+    if len(bad) > _MAX_FAILURES_SHOWN:
+        parts.append(f"And {len(bad) - _MAX_FAILURES_SHOWN} more, which --json and --junit list.")
     parts.append(
         "\n".join(
             dict.fromkeys(
@@ -91,8 +88,8 @@ def as_junit(results: Sequence[Result]) -> str:
         case = ElementTree.SubElement(
             suite,
             "testcase",
-            classname=printable(group),
-            name=printable(f"{result.dtype} {result.case}".strip() or "spec"),
+            classname=one_line(group),
+            name=one_line(f"{result.dtype} {result.case}".strip() or "spec"),
         )
         if result.status in tags:
             outcome = ElementTree.SubElement(

@@ -1,4 +1,4 @@
-"""What became of one case on one pathway."""
+"""The result of one case on one pathway."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Result:
     message: str = ""
     standard: str = ""
     miss: Miss | None = None
-    command: str = ""  # Repeats the case.
+    command: str = ""  # The shell command that runs this case again.
 
     @property
     def is_bad(self) -> bool:

@@ -2,22 +2,21 @@
 
 import argparse
 import dataclasses
-import os
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
+from softnpu import settings
 from softnpu.arrays import dtype_name
-from softnpu.golden import case_file, pathways, report, spec
+from softnpu.golden import case_file, escapes, pathways, report
 from softnpu.golden.cases import Case
 from softnpu.golden.errors import UsageError
-from softnpu.golden.operators import OPERATORS, Operator, users_own
+from softnpu.golden.operators import OPERATORS, Operator, external_operator
 from softnpu.golden.pathways import Pathway
 from softnpu.golden.result import PATHWAYS, Result
-from softnpu.golden.spec import BrokenSpec, Spec
+from softnpu.golden.spec import BrokenSpec, Spec, find_files, load
 from softnpu.golden.trial import Trial
 from torch_npu import npu
 
@@ -32,12 +31,13 @@ class _Run:
             self.dtypes = {dtype_name(name) for name in options.dtype}
         except ValueError as error:
             raise UsageError(f"--dtype: {error}") from None
+        self.case_names = {escapes.ascii_spelling(str(name)) for name in options.case}
         self.kernel = pathways.users_kernel(options.kernel) if options.kernel else None
 
     def run(self) -> list[Result]:
         jobs = list(self._jobs())
-        for one, operator, case, routes in tqdm(jobs, unit="case", disable=None, leave=False):
-            trial = Trial(one, operator, case, self.options.seed)
+        for spec, operator, case, routes in tqdm(jobs, unit="case", disable=None, leave=False):
+            trial = Trial(spec, operator, case, self.options.seed)
             self.results += (trial.run(name, pathway) for name, pathway in routes.items())
         for result in self.results:
             result.command = self._command(result)
@@ -45,39 +45,45 @@ class _Run:
 
     def _jobs(self) -> Iterator[Job]:
         options = self.options
-        loaded = [one for path in spec.find_files(options.paths) for one in spec.load(path)]
-        chosen = [one for one in loaded if not options.op or one.op in ("", *options.op)]
-        named = {one.op for one in chosen}
+        loaded = [spec for path in find_files(options.paths) for spec in load(path)]
+        chosen = [spec for spec in loaded if not options.op or spec.op in ("", *options.op)]
+        named = {spec.op for spec in chosen}
         if (unknown := set(options.op) - named) and "" not in named:
             raise UsageError(f"--op: none of the given specs is for {min(unknown)}")
-        specs = [one for one in chosen if isinstance(one, Spec)]
-        if self.kernel and len({one.op for one in specs}) > 1:
+        specs = [spec for spec in chosen if isinstance(spec, Spec)]
+        if self.kernel and len({spec.op for spec in specs}) > 1:
             raise UsageError("--kernel stands for one operator: choose it with --op")
-        for one in chosen:
-            if isinstance(one, BrokenSpec):
+        for spec in chosen:
+            if isinstance(spec, BrokenSpec):
                 self.results.append(
-                    Result(one.op, "", "", "", "error", str(one.path), f"{one.path}: {one.cause}")
+                    Result(
+                        spec.op, "", "", "", "error", str(spec.path), f"{spec.path}: {spec.cause}"
+                    )
                 )
 
-        own = case_file.read(options.cases, _targets(loaded)) if options.cases else None
-        for one in specs:
-            operator = _operator(one)
-            cases = _generated(one, operator) if own is None else own.get(one.op, [])
+        from_file = case_file.read(options.cases, _targets(loaded)) if options.cases else None
+        for spec in specs:
+            operator = _operator(spec)
+            cases = _generated(spec, operator) if from_file is None else from_file.get(spec.op, [])
             by_dtype: dict[str, list[Case]] = {}
             for case in cases:
-                if (not self.dtypes or case.dtypes[0] in self.dtypes) and (
-                    not options.case or case.name in options.case
-                ):
+                if self._is_selected(case):
                     by_dtype.setdefault(case.dtypes[0], []).append(case)
-            for dtype, alike in by_dtype.items():
-                # A case file's dtypes were checked against only one of an operator's specs.
-                if one.standard(dtype) is None:
+            for dtype, dtype_cases in by_dtype.items():
+                # An operator may have several specs, and each need not cover every dtype.
+                if spec.standard(dtype) is None:
                     continue
-                if routes := self._routes(one, operator, dtype):
-                    yield from ((one, operator, case, routes) for case in alike)
+                if routes := self._routes(spec, operator, dtype):
+                    yield from ((spec, operator, case, routes) for case in dtype_cases)
 
-    def _routes(self, one: Spec, operator: Operator, dtype: str) -> dict[str, Pathway]:
-        """Notes the wanted pathways that are absent, and gives the others."""
+    def _is_selected(self, case: Case) -> bool:
+        """`--case` takes a name as it is written in the case file, or as a report printed it."""
+        return (not self.dtypes or case.dtypes[0] in self.dtypes) and (
+            not self.case_names or escapes.ascii_spelling(case.name) in self.case_names
+        )
+
+    def _routes(self, spec: Spec, operator: Operator, dtype: str) -> dict[str, Pathway]:
+        """Returns the requested pathways that exist, and records the others as absent."""
         routes: dict[str, Pathway] = {}
         if self.kernel:
             routes, reason = (
@@ -85,17 +91,17 @@ class _Run:
                 "--kernel is reached by the kernel pathway alone",
             )
         elif operator.kernel is None:
-            reason = f"softnpu has no operator {one.op}"
+            reason = f"softnpu has no operator {spec.op}"
         elif dtype not in operator.dtypes:
-            reason = f"{one.op} does not take {dtype}"
+            reason = f"{spec.op} does not take {dtype}"
         elif dtype == "bfloat16" and not npu.is_bf16_supported():
             reason = f"{npu.get_device_name()} has no bfloat16"
         else:
             routes = pathways.built_in(operator)
-            reason = f"{one.op} has only the pathways {', '.join(routes)}"
+            reason = f"{spec.op} has only the pathways {', '.join(routes)}"
         wanted = [name for name in PATHWAYS if name in (self.options.pathway or PATHWAYS)]
         self.results += (
-            Result(one.op, name, dtype, "", "absent", str(one.path), reason)
+            Result(spec.op, name, dtype, "", "absent", str(spec.path), reason)
             for name in wanted
             if name not in routes
         )
@@ -107,36 +113,31 @@ class _Run:
             "op": result.op,
             "dtype": result.dtype,
             "pathway": result.pathway,
-            "case": result.case,
+            "case": escapes.one_line(result.case),
             "cases": options.cases,
             "kernel": options.kernel,
             "seed": str(options.seed),
-            "soc": os.environ.get("SOFTNPU_SOC"),
         }
         path = f"./{result.spec}" if result.spec.startswith("-") else result.spec
-        return shlex.join(
-            [
-                "softnpu",
-                "golden",
-                path,
-                *(f"--{flag}={value}" for flag, value in flags.items() if value),
-            ]
-        )
+        words = ["softnpu", "golden", path]
+        words += (f"--{flag}={value}" for flag, value in flags.items() if value)
+        words += settings.as_arguments("soc", "memory", "schedule", "check", "limits")
+        return " ".join(map(escapes.shell_word, words))
 
 
-def _operator(one: Spec) -> Operator:
-    return OPERATORS.get(one.op) or users_own(one.golden)
+def _operator(spec: Spec) -> Operator:
+    return OPERATORS.get(spec.op) or external_operator(spec.golden)
 
 
 def _targets(loaded: Sequence[Spec | BrokenSpec]) -> case_file.Targets:
-    broken = {one.op: None for one in loaded if isinstance(one, BrokenSpec)}
-    return broken | {one.op: (one, _operator(one)) for one in loaded if isinstance(one, Spec)}
+    broken = {spec.op: None for spec in loaded if isinstance(spec, BrokenSpec)}
+    return broken | {spec.op: (spec, _operator(spec)) for spec in loaded if isinstance(spec, Spec)}
 
 
-def _generated(one: Spec, operator: Operator) -> list[Case]:
+def _generated(spec: Spec, operator: Operator) -> list[Case]:
     return [
         dataclasses.replace(case, dtypes=(dtype,) * operator.inputs)
-        for dtype in one.standards or operator.dtypes
+        for dtype in spec.standards or operator.dtypes
         for case in operator.cases
     ]
 

@@ -41,7 +41,7 @@ class BrokenSpec:
 
 
 def find_files(paths: Sequence[Path]) -> list[Path]:
-    """In a folder, only files that look like specs count, since reading one runs it."""
+    """In a folder, takes only files that look like specs, because loading a file runs it."""
     files: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
@@ -81,7 +81,10 @@ def load(path: Path) -> Iterator[Spec | BrokenSpec]:
 
 
 def _run(path: Path) -> dict[str, Any]:
-    """The file may import its neighbours, which another spec's of the same name must not hide."""
+    """Runs a spec file, which may import modules from its own folder.
+
+    Those are removed from sys.modules afterwards, as another spec may have modules of that name.
+    """
     folder, known = path.resolve().parent, set(sys.modules)
     sys.path.insert(0, str(folder))
     try:
@@ -155,6 +158,6 @@ def _third_party(peers: Mapping[str, Any], namespace: dict[str, Any]) -> Callabl
 
 
 def as_outputs(returned: Any) -> list[Array]:
-    """What a function returned: one array or tensor, or a sequence of them."""
+    """Converts one array or tensor, or a sequence of them, to a list of NumPy arrays."""
     many = isinstance(returned, list | tuple)
     return [arrays.to_array(output) for output in (returned if many else [returned])]

@@ -14,7 +14,8 @@ _EPSILON = 1e-7
 
 # Source: Ascend/op-plugin, test/test_custom_ops/test_npu_moe_gating_top_k_backward.py.
 _LEVELS = {"L0": (10, 2, 2), "L1": (5, 1.5, 1.5), "L2": (2, 1.2, 1.2)}
-# Below the first, an element is judged by whether its absolute error passes the second.
+# (threshold, tolerance): where the golden is below the threshold, an element is judged by its
+# absolute error against the tolerance, since its relative error means little.
 _SMALL = {
     "float16": (2.0**-11, 2.0**-16),
     "bfloat16": (2.0**-8, 2.0**-16),
@@ -24,7 +25,7 @@ _SMALL = {
 
 @dataclass(frozen=True)
 class Miss:
-    """A measure that is over its limit, and the element that is most to blame."""
+    """An error measure that exceeds its limit, and the worst element."""
 
     measure: str
     value: float
@@ -58,7 +59,7 @@ class Standard:
 
     @np.errstate(all="ignore")
     def judge(self, actual: Array, golden: Array, third_party: Array | None = None) -> Miss | None:
-        """For outputs of the right shape and dtype. Integers must always be exact."""
+        """Returns None if the output passes. The caller has checked its shape and dtype."""
         if self.name == "binary_equal" or not is_inexact(actual.dtype):
             return _compare_bytes(actual, golden.astype(actual.dtype))
         errors = _Errors(actual, golden)
@@ -72,7 +73,7 @@ class Standard:
 
 
 def _show(element: Array) -> str:
-    """With its bits, which tell one NaN or zero from another."""
+    """Formats a value together with its bits, which distinguish NaNs and signed zeros."""
     return f"{element.item()!r} (0x{element.tobytes()[::-1].hex()})"
 
 
@@ -101,7 +102,7 @@ def _compare_bytes(actual: Array, golden: Array) -> Miss | None:
 
 
 class _Errors:
-    """Flat arrays, which hold 0 where the golden is not finite in the output's dtype."""
+    """Each element's error, flattened. It is 0 where the rounded golden is NaN or infinite."""
 
     def __init__(self, actual: Array, golden: Array) -> None:
         self.actual, self.golden = actual, golden

@@ -22,7 +22,7 @@ class Trial:
         standard = spec.standard(case.dtypes[0])
         assert standard is not None
         self.standard = standard
-        self.crossed = standard.name == "cross_check"
+        self.is_cross_check = standard.name == "cross_check"
         self.output_dtype = operator.output_dtype(case.dtypes[0], case.attributes)
 
     @np.errstate(all="ignore")
@@ -67,7 +67,7 @@ class Trial:
             for position, (actual, golden) in enumerate(zip(outputs, goldens, strict=True)):
                 dtype = (
                     self.output_dtype
-                    if self.crossed and is_inexact(golden.dtype)
+                    if self.is_cross_check and is_inexact(golden.dtype)
                     else golden.dtype.name
                 )
                 if (actual.shape, actual.dtype.name) != (golden.shape, dtype):
@@ -77,7 +77,7 @@ class Trial:
                     )
                     break
                 result.miss = self.standard.judge(
-                    actual, golden, self._third_party[position] if self.crossed else None
+                    actual, golden, self._third_party[position] if self.is_cross_check else None
                 )
                 if result.miss:
                     result.message = f"output {position}, {self.standard}: {result.miss}"
@@ -89,16 +89,17 @@ class Trial:
         return list(self.operator.arrange(*self.case.inputs(self.seed)))
 
     def _fresh_inputs(self) -> list[Array]:
-        """Users' code may write to what it is given."""
+        """Returns copies, because a user's golden or kernel may modify its inputs."""
         return [with_gaps(array) if self.case.strided else array.copy() for array in self._inputs]
 
     @functools.cached_property
     def _goldens(self) -> list[Array] | ValueError:
-        """Or why the golden refuses the inputs."""
+        """The golden's outputs, or the ValueError with which it refuses the inputs."""
         inputs, dtype = self._fresh_inputs(), self.output_dtype
         try:
-            if self.crossed:
-                if len(set(self.case.dtypes)) > 1:  # Widening would hide what it may refuse.
+            if self.is_cross_check:
+                # The golden may refuse mixed dtypes, which it cannot see once all are float64.
+                if len(set(self.case.dtypes)) > 1:
                     self.spec.golden(*self._fresh_inputs(), **self._keywords(inputs, dtype))
                 inputs = [x.astype(np.float64) if is_inexact(x.dtype) else x for x in inputs]
                 dtype = "float64" if is_inexact(np.dtype(dtype)) else dtype
