@@ -58,3 +58,18 @@ def test_a_schedule_writes_the_vendors_folder_for_each_cycle(tmp_path):
 def test_an_option_for_the_hardware_is_named():
     with pytest.raises(NotImplementedError, match="sys_io"):
         torch_npu.profiler._ExperimentalConfig(sys_io=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"record_shapes": True, "with_stack": True}])
+def test_users_text_reaches_the_trace_unchanged(tmp_path, options):
+    text = 'layer "一" C:\\temp\\\n\t\x01'
+    handler = torch_npu.profiler.tensorboard_trace_handler(tmp_path / 'a "b"')
+    with torch_npu.profiler.profile(on_trace_ready=handler, **options) as profiler:
+        profiler.add_metadata(text, text)
+        with torch.profiler.record_function(text, text):
+            two_streams()
+    trace = json.loads(next(tmp_path.rglob("trace_view.json")).read_bytes())
+    assert trace[text] == text
+    assert text in {event["name"] for event in trace["traceEvents"]}
+    assert {"labels": "NPU 0"} in [event.get("args") for event in trace["traceEvents"]]
+    assert "aten::exp" in next(tmp_path.rglob("kernel_details.csv")).read_text()

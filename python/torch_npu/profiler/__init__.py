@@ -1,4 +1,4 @@
-"""The vendor's profiler, over PyTorch's. Its times are the host's, not a chip's."""
+"""torch_npu's profiler API, built on torch.profiler. It measures the host, not a chip."""
 
 from torch.profiler import ProfilerAction, ProfilerActivity
 

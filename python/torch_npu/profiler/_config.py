@@ -1,4 +1,4 @@
-"""What to collect. The chip's counters have no counterpart here."""
+"""The profiler's options. Those that need hardware counters warn or raise."""
 
 import warnings
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def supported_export_type() -> set[ExportType]:
 
 @dataclass
 class _ExperimentalConfig:
-    """Every level records all tasks and markers, and leaves no raw data to simplify."""
+    """The level and data_simplification change nothing: all tasks are always recorded."""
 
     profiler_level: ProfilerLevel = ProfilerLevel.Level0
     aic_metrics: AiCMetrics = AiCMetrics.AiCoreNone
@@ -56,7 +56,7 @@ class _ExperimentalConfig:
     def __post_init__(self) -> None:
         lacking = {
             "export_type": self.export_type not in (ExportType.Text, [ExportType.Text], "text"),
-            **{name: getattr(self, name) for name in _NOT_IMPLEMENTED.split()},
+            **{name: getattr(self, name) for name in _NOT_IMPLEMENTED},
         }
         if asked := [name for name, value in lacking.items() if value]:
             raise NotImplementedError(f"softnpu does not implement the profiler's {asked[0]}.")
@@ -67,7 +67,13 @@ class _ExperimentalConfig:
             )
 
 
-_NOT_IMPLEMENTED = """
-    record_op_args op_attr gc_detect_threshold host_sys mstx_domain_include mstx_domain_exclude
-    sys_io sys_interconnection
-"""
+_NOT_IMPLEMENTED = (
+    "record_op_args",
+    "op_attr",
+    "gc_detect_threshold",
+    "host_sys",
+    "mstx_domain_include",
+    "mstx_domain_exclude",
+    "sys_io",
+    "sys_interconnection",
+)

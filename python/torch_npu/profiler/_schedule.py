@@ -1,4 +1,4 @@
-"""Which steps are recorded."""
+"""Decides which steps of a loop the profiler records."""
 
 import warnings
 from dataclasses import dataclass, fields

@@ -1,5 +1,6 @@
 """`torch_npu.profiler.profile`."""
 
+import json
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,13 +10,15 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from torch_npu.profiler._config import _ExperimentalConfig, supported_activities
+from torch_npu.profiler._output import write_chrome_trace
 
-_SHARED = {"start", "stop", "step", "step_num", "add_metadata", "add_metadata_json"}
-_SHARED |= {"export_stacks", "export_memory_timeline"}
+# The attributes of torch.profiler.profile that torch_npu's profile also has.
+_FORWARDED = {"start", "stop", "step", "step_num", "add_metadata_json"}
+_FORWARDED |= {"export_stacks", "export_memory_timeline"}
 
 
 class profile:
-    """Takes the keywords of `torch.profiler.profile`. As upstream, it has no `key_averages`."""
+    """Takes the keywords of `torch.profiler.profile`. Like upstream, it lacks `key_averages`."""
 
     def __init__(
         self,
@@ -40,13 +43,16 @@ class profile:
         self._profiler.stop()
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _SHARED:
+        if name not in _FORWARDED:
             raise AttributeError(f"torch_npu's 'profile' object has no attribute '{name}'")
         return getattr(self._profiler, name)
 
+    def add_metadata(self, key: str, value: str) -> None:
+        # PyTorch's version escapes quotes, but not backslashes or line breaks.
+        self._profiler.add_metadata_json(key, json.dumps(value))
+
     def export_chrome_trace(self, output_path: str | os.PathLike[str]) -> None:
-        Path(output_path).parent.mkdir(parents=True, exist_ok=True)
-        self._profiler.export_chrome_trace(os.fspath(output_path))
+        write_chrome_trace(self._profiler, Path(output_path))
 
 
 def analyse(profiler_path: str, max_process_number: int = 1, export_type: Any = None) -> None:
