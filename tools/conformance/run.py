@@ -5,144 +5,147 @@ import contextlib
 import csv
 import json
 import os
-import signal
-import subprocess
 import sys
 import tempfile
-from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from fnmatch import fnmatch
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import asdict
 from pathlib import Path
 
 from tqdm import tqdm
 
+import results
+from fork_server import ForkServer
+from outcomes import read_outcomes
+from results import FileResult
+
 HERE = Path(__file__).resolve().parent
 
-
-@dataclass
-class Outcome:
-    path: str
-    area: str
-    test: str
-    status: str
-    cause: str
+Row = dict[str, str]
 
 
-def read_table(name: str) -> list[dict[str, str]]:
-    with (HERE / name).open(newline="") as file:
+def read_table(path: Path) -> list[Row]:
+    with path.open(newline="") as file:
         return list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
 
 
-def run_program(command: list[str], folder: Path, devices: str, seconds: float) -> str | None:
-    """Says what went wrong if the program crashed or ran out of time."""
-    defaults = {"SOFTNPU_MEMORY": "8G", "GLOO_SOCKET_IFNAME": "lo"}
-    environment = {**defaults, **os.environ, "SOFTNPU_DEVICES": devices}
-    with (folder / "output").open("w+", errors="replace") as output:
-        child = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        try:
-            status = child.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return f"The file ran for over {seconds:g} s."
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
-        output.seek(0)
-        ran = (folder / "log").stat().st_size > 0
-        return None if ran and status >= 0 else f"Exit status {status}: {output.read()[-2000:]}"
+def run_file(server: ForkServer, row: Row, upstream: Path, seconds: float) -> FileResult:
+    start, path = time.monotonic(), upstream / row["repo"] / row["path"]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        ending = server.run(path, row["area"], row["devices"], Path(folder), seconds)
+        with Path(folder, "log").open() as log:
+            outcomes = read_outcomes(log, ending, int(row["tests"]))
+    elapsed = round(time.monotonic() - start, 2)
+    return FileResult(row["repo"], row["path"], row["area"], elapsed, outcomes)
 
 
-def run_file(row: dict[str, str], upstream: Path, seconds: float) -> list[Outcome]:
-    with tempfile.TemporaryDirectory() as name:
-        log = Path(name, "log")
-        log.touch()
-        command = [sys.executable, HERE / "run_file.py", upstream / row["repo"] / row["path"], log]
-        crash = run_program([*map(str, command), row["area"]], Path(name), row["devices"], seconds)
-        lines = [json.loads(line) for line in log.read_text().splitlines()]
-    results = {test: (status, cause) for test, status, cause in lines}
-    results |= {test: (status, cause) for test, status, cause in lines if status == "failed"}
-    if crash is not None:
-        results = {f"#{number}": ("failed", crash) for number in range(int(row["tests"]))}
-    # A class that fails to set up reports once, for all its tests.
-    broken = [
-        cause for test, (status, cause) in results.items() if "(" in test and status == "failed"
-    ]
-    for number in range(len(results), int(row["tests"]) if broken else 0):
-        results[f"#{number}"] = ("failed", broken[0])
-    return [Outcome(row["path"], row["area"], test, *result) for test, result in results.items()]
+def run_files(rows: list[Row], upstream: Path, seconds: float, jobs: int) -> Iterator[FileResult]:
+    """Yields each file's result as soon as it is known."""
+    defaults = {
+        "SOFTNPU_MEMORY": "8G",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // jobs)),
+    }
+    environment = {**defaults, **os.environ, "SOFTNPU_DEVICES": "1"}
+    # Distributed tests all listen on the same port, so only the first server takes them.
+    distributed = deque(row for row in rows if row["area"] == "distributed")
+    others = deque(row for row in rows if row["area"] != "distributed")
+    running: dict[Future[FileResult], ForkServer] = {}
+    with ThreadPoolExecutor(jobs) as pool, contextlib.ExitStack() as cleanup:
+        servers = [ForkServer(environment) for _ in range(min(jobs, len(rows)))]
+        for server in servers:
+            cleanup.callback(server.close)
+
+        def start_next(server: ForkServer) -> None:
+            if queue := distributed if distributed and server is servers[0] else others:
+                running[pool.submit(run_file, server, queue.popleft(), upstream, seconds)] = server
+
+        for server in servers:
+            start_next(server)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield future.result()
+                start_next(running.pop(future))
 
 
-def report(outcomes: list[Outcome]) -> int:
-    """Prints the failures that are not known differences, and returns their number."""
-    known = read_table("differences.tsv")
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    unexpected = 0
-    for outcome in outcomes:
-        counts[outcome.area][outcome.status] += 1
-        if outcome.status == "failed" and not any(
-            row["path"] == outcome.path and fnmatch(outcome.test.rpartition(".")[2], row["test"])
-            for row in known
-        ):
-            unexpected += 1
-            cause = outcome.cause.partition("\n[ERROR]")[0].strip().rpartition("\n")[2]
-            if not outcome.test.startswith("#") or outcome.test == "#0":  # Once for a whole file.
-                print(f"{outcome.path} {outcome.test}: {cause[:200]}")
-    print("\n| area | passed | failed | skipped | rate |\n| --- | --- | --- | --- | --- |")
-    for area, count in sorted(counts.items()):
-        rate = count["passed"] / max(1, count["passed"] + count["failed"])
-        print(
-            f"| {area} | {count['passed']} | {count['failed']} | {count['skipped']} | {rate:.1%} |"
-        )
-    return unexpected
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="conformance", description=__doc__)
+    add = parser.add_argument
+    add("upstream", type=Path, help="a folder that holds pytorch/ and op-plugin/")
+    add("only", nargs="*", help="areas, or parts of paths that contain an underscore")
+    add("--seconds", type=float, default=600, help="the limit for each file (default 600)")
+    add("--jobs", type=int, default=2, help="how many files run at a time (default 2)")
+    add("--files", type=Path, default=HERE / "files.tsv", help="the list of test files")
+    add("--results", type=Path, help="where to write each file's results as they come")
+    add("--resume", action="store_true", help="keep what --results holds, and run the rest")
+    add("--compare", type=Path, help="the --results of another run: list the tests that changed")
+    add("--json", type=Path, help="where to write every outcome at the end, with its cause")
+    return parser
+
+
+def select_rows(arguments: argparse.Namespace) -> list[Row]:
+    def matches(word: str, row: Row) -> bool:
+        return word == row["area"] or ("_" in word and word in row["path"])
+
+    rows = read_table(arguments.files)
+    for word in arguments.only:
+        if not any(matches(word, row) for row in rows):
+            raise ValueError(f"no listed file matches {word}")
+    if arguments.only:
+        rows = [row for row in rows if any(matches(word, row) for word in arguments.only)]
+    for repo in {row["repo"] for row in rows}:
+        if not (arguments.upstream / repo / "test").is_dir():
+            raise ValueError(f"{arguments.upstream / repo} is not a checkout of Ascend/{repo}")
+    return rows
+
+
+def collect(
+    rows: list[Row], kept: list[FileResult], options: argparse.Namespace
+) -> list[FileResult]:
+    """Runs the rows that have no kept result. Returns the results of all rows, in their order."""
+    done = {(result.repo, result.path): result for result in kept}
+    pending = [row for row in rows if (row["repo"], row["path"]) not in done]
+    with open(options.results or os.devnull, "w", buffering=1) as file:
+        file.writelines(result.as_line() for result in kept)
+        fresh = run_files(pending, options.upstream.resolve(), options.seconds, options.jobs)
+        for result in tqdm(fresh, total=len(pending), unit="file", disable=None):
+            file.write(result.as_line())
+            done[result.repo, result.path] = result
+    return [done[row["repo"], row["path"]] for row in rows]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="conformance", description=__doc__)
-    parser.add_argument("upstream", type=Path, help="a folder that holds pytorch/ and op-plugin/")
-    parser.add_argument("only", nargs="*", help="areas, or parts of paths")
-    parser.add_argument("--seconds", type=float, default=600, help="the limit for each file")
-    parser.add_argument("--jobs", type=int, default=1, help="files at a time, on one device each")
-    parser.add_argument("--json", type=Path, help="where to write every outcome, with its cause")
+    parser = make_parser()
     arguments = parser.parse_intermixed_args()
+    if arguments.jobs < 1 or not arguments.seconds > 0:
+        parser.error("--jobs and --seconds must be positive")
+    if arguments.resume and not arguments.results:
+        parser.error("--resume needs --results")
+    try:
+        rows = select_rows(arguments)
+        earlier = results.load(arguments.compare) if arguments.compare else None
+        resumes = arguments.resume and arguments.results.exists()
+        kept = results.load(arguments.results) if resumes else []
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
 
-    upstream = arguments.upstream.resolve()
-    rows = [
-        row
-        for row in read_table("files.tsv")
-        if any(
-            word == row["area"] or ("_" in word and word in row["path"]) for word in arguments.only
-        )
-        or not arguments.only
-    ]
-    if not rows:
-        parser.error(f"no listed file matches {' '.join(arguments.only)}")
-    for repo in {row["repo"] for row in rows}:
-        if not (upstream / repo / "test").is_dir():
-            parser.error(f"{upstream / repo} is not a checkout of Ascend/{repo}")
-
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // arguments.jobs)))
-    outcomes: list[Outcome] = []
-    with tqdm(total=len(rows), unit="file", disable=None) as progress:
-        # Distributed tests share one port, so they go one at a time.
-        for alone, jobs in ((False, arguments.jobs), (True, 1)):
-            chosen = [row for row in rows if (row["area"] == "distributed") == alone]
-            with ThreadPoolExecutor(jobs) as pool:
-                for found in pool.map(
-                    lambda row: run_file(row, upstream, arguments.seconds), chosen
-                ):
-                    outcomes += found
-                    progress.update()
+    found = collect(rows, kept, arguments)
     if arguments.json:
-        arguments.json.write_text(json.dumps([vars(outcome) for outcome in outcomes], indent=1))
-    return 1 if report(outcomes) else 0
+        flat = [
+            {"path": result.path, "area": result.area, **asdict(outcome)}
+            for result in found
+            for outcome in result.outcomes
+        ]
+        arguments.json.write_text(json.dumps(flat, indent=1))
+    failures = results.unexpected_failures(found, read_table(HERE / "differences.tsv"))
+    print(*failures, "", results.table(found), sep="\n")
+    if earlier is not None:
+        changes = results.changes(earlier, found)
+        print(f"\nChanges since {arguments.compare}: {len(changes)}", *changes, sep="\n")
+    return 1 if failures else 0
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

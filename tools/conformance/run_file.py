@@ -1,4 +1,8 @@
-"""Runs one of upstream's test files as its own program would, and logs each test's outcome."""
+"""Runs one of upstream's test files as a script, and logs what happens to each test.
+
+The log has one JSON line `[event, test, detail]` for each event, written at once so that it
+survives a crash. `outcomes.py` interprets it.
+"""
 
 import json
 import os
@@ -6,14 +10,18 @@ import runpy
 import sys
 import traceback
 import unittest
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import quick_spawn
 
-_OUTCOMES = {
+_EVENTS = {
+    "startTest": "started",
     "addSuccess": "passed",
-    "addExpectedFailure": "passed",
+    "addExpectedFailure": "expected failure",
     "addFailure": "failed",
     "addError": "failed",
     "addUnexpectedSuccess": "failed",
@@ -22,45 +30,78 @@ _OUTCOMES = {
 }
 
 
-def _log_outcomes(log: Path) -> None:
-    process = os.getpid()
+class _Log:
+    def __init__(self, path: Path) -> None:
+        self.path, self.owner = path, os.getpid()
 
-    def wrap(method: str, outcome: str) -> None:
-        original = getattr(unittest.TestResult, method)
-
-        def logged(self: unittest.TestResult, test: unittest.TestCase, *details: Any) -> None:
-            original(self, test, *details)
-            cause = details[-1] if details else ""
-            if cause is None or os.getpid() != process:  # A subtest that passed, or a forked rank.
-                return
-            if isinstance(cause, tuple):
-                cause = "".join(traceback.format_exception(*cause))
-            name = getattr(test, "test_case", test).id().removeprefix("__main__.")
-            with log.open("a") as file:
-                print(json.dumps([name, outcome, cause]), file=file)
-
-        setattr(unittest.TestResult, method, logged)
-
-    for method, outcome in _OUTCOMES.items():
-        wrap(method, outcome)
+    def write(self, event: str, test: str = "", detail: str = "") -> None:
+        if os.getpid() == self.owner:  # Ranks that a test forks inherit the hooks.
+            with self.path.open("a") as file:
+                print(json.dumps([event, test.replace("__main__.", ""), detail]), file=file)
 
 
-def run(path: Path, log: Path, area: str) -> None:
-    _log_outcomes(log)
-    sys.argv = [str(path)]
-    sys.path.insert(0, str(path.parent))
+def _tests_in(suite: Any) -> Iterator[unittest.TestCase]:
+    if isinstance(suite, unittest.TestSuite):
+        for member in suite:
+            yield from _tests_in(member)
+    else:
+        yield suite
+
+
+def _hook_result(method: str, event: str, log: _Log) -> None:
+    original = getattr(unittest.TestResult, method)
+
+    def logged(self: unittest.TestResult, test: unittest.TestCase, *details: Any) -> None:
+        original(self, test, *details)
+        detail = details[-1] if details else ""
+        if isinstance(detail, tuple):
+            detail = "".join(traceback.format_exception(*detail))
+        if detail is not None:  # None stands for a subtest that passed.
+            log.write(event, getattr(test, "test_case", test).id(), str(detail))
+
+    setattr(unittest.TestResult, method, logged)
+
+
+def _hook_runner(log: _Log) -> None:
+    original = unittest.TextTestRunner.run
+
+    def logged(self: unittest.TextTestRunner, suite: Any) -> Any:
+        for test in _tests_in(suite):
+            log.write("collected", test.id())
+        return original(self, suite)
+
+    unittest.TextTestRunner.run = logged  # type: ignore[method-assign, assignment]
+
+
+def _run_classes(namespace: dict[str, Any]) -> None:
+    classes = [
+        value
+        for value in namespace.values()
+        if isinstance(value, type) and issubclass(value, unittest.TestCase)
+    ]
+    suites = map(unittest.defaultTestLoader.loadTestsFromTestCase, classes)
+    unittest.TextTestRunner().run(unittest.TestSuite(suites))
+
+
+def run(path: str, log_path: str, area: str) -> None:
+    log = _Log(Path(log_path))
+    _hook_runner(log)
+    for method, event in _EVENTS.items():
+        _hook_result(method, event, log)
+    sys.argv = [path]
+    sys.path.insert(0, os.path.dirname(path))
+    np.random.seed(0)  # Most files draw unseeded inputs, and two runs should be comparable.
     if area == "distributed":
         quick_spawn.install()
-    namespace = runpy.run_path(str(path), run_name="__main__")
-    if log.stat().st_size == 0:  # The file has no main block.
-        loader = unittest.defaultTestLoader
-        cases = [
-            value
-            for value in namespace.values()
-            if isinstance(value, type) and issubclass(value, unittest.TestCase)
-        ]
-        unittest.TextTestRunner().run(unittest.TestSuite(map(loader.loadTestsFromTestCase, cases)))
+    try:
+        namespace = runpy.run_path(path, run_name="__main__")
+        if log.path.stat().st_size == 0:  # The file has no main block.
+            _run_classes(namespace)
+    except SystemExit:
+        log.write("finished")
+        raise
+    log.write("finished")
 
 
 if __name__ == "__main__":
-    run(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
+    run(*sys.argv[1:])
