@@ -1,15 +1,27 @@
-"""Prints each piece of work beside its peer, measured in the same run."""
+"""Measures softnpu and its peers in turns, and prints a Markdown table."""
 
 import argparse
 import importlib
+import re
+import sys
+import time
+from pathlib import Path
 
 import torch
 
-from measure import describe_machine
-from torch_npu import npu
+from figures import HEADER
+from torch_npu import _C
 
 GROUPS = ["products", "overhead", "model", "attention", "bucketize", "graphs", "golden"]
 GROUPS += ["checker", "engine", "training"]
+
+
+def describe_machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"Measured on {model[1] if model else 'an unnamed CPU'}, with {torch.get_num_threads()} "
+        f"threads, the `{_C.apply_isa_setting()}` kernels and torch {torch.__version__}."
+    )
 
 
 def main() -> None:
@@ -18,13 +30,14 @@ def main() -> None:
     groups = parser.parse_args().groups or GROUPS
     if unknown := set(groups) - set(GROUPS):
         parser.error(f"unknown group {unknown.pop()}")
-    print(describe_machine())
-    print("\n| work | softnpu | peer | ratio | target |\n| --- | --- | --- | --- | --- |")
-    with torch.no_grad():
-        for group in groups:
-            for row in importlib.import_module(f"bench_{group}").rows():
-                print(row, flush=True)
-            npu.empty_cache()
+    print(f"{describe_machine()}\n\n{HEADER}", flush=True)
+    durations = []
+    for group in groups:
+        start = time.monotonic()
+        for row in importlib.import_module(f"bench_{group}").rows():
+            print(row, flush=True)
+        durations.append(f"{group} {time.monotonic() - start:.0f} s")
+    print(f"\nTook: {', '.join(durations)}", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,28 @@
-"""A chip has one route, so each is measured in a process of its own."""
+"""`bucketize`, which uses a different kernel on the 950 than on earlier chips."""
 
 from collections.abc import Iterator
 from functools import partial
 
 import torch
 
-from measure import Row, best_times, duration, output_of
+from figures import speed_row
+from measure import measure
+from worker import Side, Work
 
-_ROUTES = {"aclnnSearchSorted": "Ascend910B1", "aclnnBucketize": "Ascend950PR_9599"}
+_CHIPS = {"aclnnSearchSorted": "Ascend910B1", "aclnnBucketize": "Ascend950PR_9599"}
 
 
-def seconds(device: str, count: int) -> float:
+def _bucketize(device: str, count: int) -> Work:
     values, boundaries = torch.rand(1 << 22).to(device), torch.rand(count).sort().values.to(device)
-    return best_times(partial(torch.bucketize, values, boundaries))[0]
+    return partial(torch.bucketize, values, boundaries)
 
 
-def rows() -> Iterator[Row]:
+def rows() -> Iterator[str]:
     for count in (16, 1024, 1 << 20):
-        cpu = seconds("cpu", count)
-        for route, chip in _ROUTES.items():
-            program = f"import bench_bucketize; print(bench_bucketize.seconds('npu', {count}))"
-            ours = output_of(program, SOFTNPU_SOC=chip)
-            work = f"`bucketize`, {count:,} boundaries, `{route}`"
-            yield Row(work, duration(ours), f"{duration(cpu)}, CPU", cpu / ours, 8)
+        sides = [
+            Side(kernel, partial(_bucketize, "npu", count), {"SOFTNPU_SOC": chip})
+            for kernel, chip in _CHIPS.items()
+        ]
+        *ours, cpu = measure(*sides, Side("CPU", partial(_bucketize, "cpu", count)))
+        for figure in ours:
+            yield speed_row(f"`bucketize`, {count:,} boundaries, `{figure.name}`", figure, cpu, 8)

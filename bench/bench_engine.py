@@ -1,31 +1,46 @@
-"""The engine of examples/llm.py, on a model of the demo's shape."""
+"""The engine of examples/llm.py, on a model of the demo's shape, and its row-wise kernels."""
 
+import importlib.util
 import runpy
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn import functional
 
+import llama_peer
 import torch_npu
 from bench_model import demo_model, prefill
-from measure import Row, Work, best_times, read_bandwidth, speed
+from compare import READ_BYTES, READERS, Shape, call_on, name_of, speed
+from figures import speed_row
+from measure import measure
+from worker import Side, Work
 
 CONTEXT = 64  # Tokens in the cache at each decode step.
 
-Engine = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "llm.py"))["Engine"]
+
+def _engine(batch: int, length: int, int8: bool = False) -> Any:
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "llm.py"))
+    return example["Engine"](demo_model("cpu", torch.float16), batch, length, int8)
 
 
-def _decode(model: Any, batch: int, int8: bool = False) -> Work:
-    engine = Engine(model, batch, CONTEXT + 1, int8)
+def _prefill() -> Work:
+    return partial(_engine(1, 512).prefill, [list(range(512))])
+
+
+def _decode(batch: int, int8: bool = False) -> Work:
+    engine = _engine(batch, CONTEXT + 1, int8)
     engine.prefill([list(range(CONTEXT))] * batch)
-    return lambda: engine.decode([1] * batch, [CONTEXT] * batch)
+    return partial(engine.decode, [1] * batch, [CONTEXT] * batch)
 
 
 def _transformers_decode(dtype: torch.dtype) -> Work:
     model = demo_model("cpu", dtype)
-    cache = model(torch.arange(CONTEXT)[None]).past_key_values
+    cache = model(torch.arange(CONTEXT)[None], logits_to_keep=1).past_key_values
 
     def step() -> None:
         model(torch.ones(1, 1, dtype=torch.int64), past_key_values=cache)
@@ -34,56 +49,59 @@ def _transformers_decode(dtype: torch.dtype) -> Work:
     return step
 
 
-def _against_llama_cpp(decode: Work, fill: Work) -> Iterator[Row | str]:
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            from llama_peer import LlamaCpp
-
-            peer = LlamaCpp(Path(folder))
-        except ImportError as error:
-            yield f"| llama.cpp's rows are left out (`pip install '.[bench]'`): {error} | | | | |"
-            return
-    yield speed("prefill, 512 tokens", fill, {"llama.cpp": lambda: peer.run([1] * 512, 0)}, 1)
-    yield speed("decode, batch 1", decode, {"llama.cpp": lambda: peer.run([1], CONTEXT)}, 0.9)
+def _llama_cpp(model: Path | None, tokens: int, position: int) -> list[Side]:
+    setup = partial(llama_peer.evaluate, str(model), torch.get_num_threads(), tokens, position)
+    return [Side("llama.cpp", setup, fresh=True)] if model else []
 
 
-def _model_rows() -> Iterator[Row | str]:
-    model = demo_model("cpu", torch.float16)
-    decode, long = _decode(model, 1), Engine(model, 1, 512)
+def _prefill_rows(gguf: Path | None) -> Iterator[str]:
+    transformers = Side("Transformers, float32", partial(prefill, "cpu", torch.float32))
+    ours, *peers = measure(Side("softnpu", _prefill), *_llama_cpp(gguf, 512, 0), transformers)
+    for peer in peers:
+        yield speed_row("prefill, 512 tokens", ours, peer, 1)
 
-    def fill() -> object:
-        return long.prefill([list(range(512))])
 
-    yield from _against_llama_cpp(decode, fill)
-    peers = {"Transformers, float32": prefill("cpu", torch.float32)}
-    yield speed("prefill, 512 tokens", fill, peers, 1)
-    peers = {
-        f"Transformers, {name}": _transformers_decode(getattr(torch, name))
-        for name in ("float32", "float16", "bfloat16")
-    }
-    yield speed("decode, batch 1", decode, peers, 2)
-    yield speed("decode, batch 1, W8A8", _decode(model, 1, int8=True), {"float16": decode}, 1.4)
-
-    weights, square = model.num_parameters(), torch.randn(2048, 2048)
-    one, eight, large = best_times(
-        decode, _decode(model, 8), lambda: torch.nn.functional.linear(square, square)
+def _decode_rows(gguf: Path | None) -> Iterator[str]:
+    """All sides share their rounds, so every row shows the same figure for the same work."""
+    transformers = [
+        Side(f"Transformers, {name_of(dtype)}", partial(_transformers_decode, dtype))
+        for dtype in (torch.float32, torch.float16, torch.bfloat16)
+    ]
+    square = partial(call_on, functional.linear, [(2048, 2048)] * 2, "cpu", torch.float32)
+    measured = measure(
+        Side("float16", partial(_decode, 1)),
+        Side("W8A8", partial(_decode, 1, int8=True)),
+        Side("batch 8", partial(_decode, 8)),
+        Side("CPU float32 `linear`", square),
+        *_llama_cpp(gguf, 1, CONTEXT),
+        *transformers,
+        *READERS,
+        rounds=5,
     )
-    rate, limit = 2 * weights / one / 1e9, read_bandwidth() / 1e9
-    yield Row(
-        "weights read at batch 1", f"{rate:.1f} GB/s", f"{limit:.1f} GB/s, reading", rate / limit
+    ours, int8, batched, linear = measured[:4]
+    figures = {figure.name: figure for figure in measured}
+    fastest, reading = (
+        min((figures[side.name] for side in sides), key=lambda figure: figure.median)
+        for sides in (transformers, READERS)
     )
-    rate, limit = 16 * weights / eight / 1e9, 2 * 2048**3 / large / 1e9
-    peer = f"{limit:.0f} GFLOP/s, CPU float32 `linear`"
-    yield Row("decode, batch 8", f"{rate:.0f} GFLOP/s", peer, rate / limit, 0.6)
+    if gguf:
+        yield speed_row("decode, batch 1", ours, figures["llama.cpp"], 0.9)
+    yield speed_row("decode, batch 1", ours, fastest, 2)
+    yield speed_row("decode, batch 1, W8A8", int8, ours, 1.4)
+    weights = demo_model("cpu", torch.float16).num_parameters()
+    rate, limit = ours.as_rate(2 * weights, "GB/s"), reading.as_rate(READ_BYTES, "GB/s")
+    yield speed_row("weights read at batch 1", rate, limit)
+    rate, limit = batched.as_rate(16 * weights, "GFLOP/s"), linear.as_rate(2 * 2048**3, "GFLOP/s")
+    yield speed_row("decode, batch 8", rate, limit, 0.6)
 
 
 def _rms_norm(x: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.rms_norm(x, gamma.shape, gamma, 1e-6)
+    return functional.rms_norm(x, gamma.shape, gamma, 1e-6)
 
 
 def _swiglu(x: torch.Tensor) -> torch.Tensor:
     gate, value = x.chunk(2, -1)
-    return torch.nn.functional.silu(gate) * value
+    return functional.silu(gate) * value
 
 
 def _rotary_mul(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
@@ -91,15 +109,26 @@ def _rotary_mul(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.
     return x * cos + torch.cat([-second, first], -1) * sin
 
 
-def _row_kernel(formula: Any, *shapes: tuple[int, ...]) -> Row:
-    name, host = f"npu{formula.__name__}", [torch.randn(shape).half() for shape in shapes]
-    operator, device = getattr(torch_npu, name), [tensor.to("npu") for tensor in host]
-    peers = {"CPU float16": lambda: formula(*host)}
-    return speed(f"`{name}` 4096x4096, float16", lambda: operator(*device), peers, 2)
+def _call_operator(name: str, shapes: list[Shape]) -> Work:
+    return call_on(getattr(torch_npu, name), shapes, "npu", torch.float16)
 
 
-def rows() -> Iterator[Row | str]:
-    yield from _model_rows()
-    yield _row_kernel(_rms_norm, (4096, 4096), (4096,))
-    yield _row_kernel(_swiglu, (4096, 4096))
-    yield _row_kernel(_rotary_mul, (1, 4096, 32, 128), (1, 4096, 1, 128), (1, 4096, 1, 128))
+def _kernel_row(name: str, formula: Callable[..., torch.Tensor], *shapes: Shape) -> str:
+    ours = Side("softnpu", partial(_call_operator, name, list(shapes)))
+    peer = Side("CPU float16", partial(call_on, formula, shapes, "cpu", torch.float16))
+    return speed(f"`{name}` 4096x4096, float16", ours, [peer], 2)
+
+
+def rows() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        gguf = None
+        if all(map(importlib.util.find_spec, ("gguf", "llama_cpp"))):
+            llama_peer.write_model(gguf := Path(folder, "model.gguf"))
+        else:
+            print("llama.cpp's rows need `pip install '.[bench]'`.", file=sys.stderr)
+        yield from _prefill_rows(gguf)
+        yield from _decode_rows(gguf)
+    yield _kernel_row("npu_rms_norm", _rms_norm, (4096, 4096), (4096,))
+    yield _kernel_row("npu_swiglu", _swiglu, (4096, 4096))
+    angles = (1, 4096, 1, 128)
+    yield _kernel_row("npu_rotary_mul", _rotary_mul, (1, 4096, 32, 128), angles, angles)

@@ -1,45 +1,34 @@
 """The kernel-only operators, and the command that checks them."""
 
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from measure import Row, duration, speed
+from compare import call_on, command_cost, name_of, python_command, speed
+from worker import Side, Work
 
-_SPECS = [str(Path(__file__).parents[1] / "specs" / op) for op in ("add_v2", "tensor_redirect")]
-
-
-def _seconds(*arguments: str) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], capture_output=True, check=True)
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(3))
+# Maps each kernel to the same operation on the CPU, its number of inputs and the dtypes measured.
+_KERNELS = {
+    "add_v2": ("add", 2, (torch.float16, torch.bfloat16, torch.float32, torch.int8)),
+    "tensor_redirect": ("clone", 1, (torch.float32, torch.int8)),
+}
 
 
-def rows() -> Iterator[Row]:
-    kernels = torch.ops.softnpu
-    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.int8):
-        left, right = (100 * torch.rand(2, 1 << 24)).to(dtype)
-        name = str(dtype).removeprefix("torch.")
-        ours = partial(kernels.add_v2, left.to("npu"), right.to("npu"))
-        yield speed(f"`add_v2`, 16M {name}", ours, {"CPU": partial(torch.add, left, right)}, 0.9)
-        if dtype in (torch.float32, torch.int8):
-            ours = partial(kernels.tensor_redirect, left.to("npu"))
-            yield speed(f"`tensor_redirect`, 16M {name}", ours, {"CPU": left.clone}, 0.9)
-    command, start = _seconds("-m", "softnpu", "golden", *_SPECS), _seconds("-c", "import torch")
-    peer = f"{duration(start)}, `import torch`"
-    yield Row(
-        "`softnpu golden` on both, goldens included",
-        duration(command),
-        peer,
-        command / start,
-        3,
-        is_cost=True,
-    )
+def _call(kernel: str, dtype: torch.dtype, device: str) -> Work:
+    on_cpu, inputs, _ = _KERNELS[kernel]
+    function = getattr(torch, on_cpu) if device == "cpu" else getattr(torch.ops.softnpu, kernel)
+    return call_on(function, [(1 << 24,)] * inputs, device, dtype)
+
+
+def rows() -> Iterator[str]:
+    for kernel, (_, _, dtypes) in _KERNELS.items():
+        for dtype in dtypes:
+            on = partial(_call, kernel, dtype)
+            ours, peer = Side("softnpu", partial(on, "npu")), Side("CPU", partial(on, "cpu"))
+            yield speed(f"`{kernel}`, 16M {name_of(dtype)}", ours, [peer], 0.9)
+    specs = [str(Path(__file__).parents[1] / "specs" / kernel) for kernel in _KERNELS]
+    ours = Side("softnpu", partial(python_command, "-m", "softnpu", "golden", *specs))
+    peer = Side("`import torch`", partial(python_command, "-c", "import torch"))
+    yield command_cost("`softnpu golden` on both, goldens included", ours, peer, 3)

@@ -1,10 +1,16 @@
+"""Replaying and updating captured graphs."""
+
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
 import torch_npu
-from measure import Row, Work, cost, resident_bytes
+from compare import cost, memory
 from torch_npu import npu
+from worker import Side, Work, resident_mib
+
+_GRAPH_INPUTS: list[torch.Tensor] = []  # A graph does not keep its inputs alive.
 
 
 def _chain(tensor: torch.Tensor, count: int) -> None:
@@ -13,46 +19,49 @@ def _chain(tensor: torch.Tensor, count: int) -> None:
         total = total + tensor
 
 
+def _eager_chain() -> Work:
+    return partial(_chain, torch.ones(16), 1000)
+
+
+def _replayed_chain() -> Work:
+    tensor, graph = torch.ones(16, device="npu"), npu.NPUGraph()
+    _GRAPH_INPUTS.append(tensor)
+    with npu.graph(graph):
+        _chain(tensor, 1000)
+    return graph.replay
+
+
 def _updatable(other_operators: int) -> tuple[Work, Work]:
+    """Returns the update and the replay of a graph that ends with one attention call."""
     tensor = torch.ones(1, 1, 16, dtype=torch.float16, device="npu")
+    _GRAPH_INPUTS.append(tensor)
     graph = npu.NPUGraph()
     with npu.graph(graph, auto_dispatch_capture=True):
         _chain(tensor, other_operators)
         torch_npu.npu_fused_infer_attention_score(tensor, tensor, tensor, actual_seq_lengths_kv=[1])
-    return lambda: graph.update([{"actual_seq_lengths_kv": [1]}]), graph.replay
+    return partial(graph.update, [{"actual_seq_lengths_kv": [1]}]), graph.replay
 
 
-def _memory_after(steps: int, update: Work, replay: Work) -> float:
+def _update(other_operators: int) -> Work:
+    return _updatable(other_operators)[0]
+
+
+def _memory_after(steps: int) -> Work:
+    update, replay = _updatable(10)
     for _ in range(steps):
         replay()
         update()
         npu.synchronize()
-    return resident_bytes("VmRSS") / 2**20
+    return resident_mib
 
 
-def rows() -> Iterator[Row]:
-    host, graph = torch.ones(16), npu.NPUGraph()
-    device = host.to("npu")
-    with npu.graph(graph):
-        _chain(device, 1000)
-    yield cost(
-        "replaying 1,000 tiny operators",
-        graph.replay,
-        lambda: _chain(host, 1000),
-        0.6,
-        "CPU, eager",
+def rows() -> Iterator[str]:
+    ours, peer = Side("softnpu", _replayed_chain), Side("CPU, eager", _eager_chain)
+    yield cost("replaying 1,000 tiny operators", ours, [peer], 0.6)
+    large, small = (Side(f"in one of {count}", partial(_update, count)) for count in (10_000, 10))
+    yield cost("an update, in a graph of 10,000 operators", large, [small], 1.1)
+    many, few = (
+        Side(f"over {steps}", partial(_memory_after, steps), reports=True)
+        for steps in (10_000, 100)
     )
-    large, small = _updatable(10_000)[0], _updatable(10)[0]
-    yield cost("an update, in a graph of 10,000 operators", large, small, 1.1, "in one of 10")
-
-    steps = _updatable(10)
-    before, after = (_memory_after(count, *steps) for count in (100, 10_000))
-    peer = f"{before:.1f} MiB, before"
-    yield Row(
-        "memory after 10,000 replays and updates",
-        f"{after:.1f} MiB",
-        peer,
-        after / before,
-        1.01,
-        is_cost=True,
-    )
+    yield memory("peak memory over 10,000 replays and updates", many, few, 1.01)

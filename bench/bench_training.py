@@ -1,21 +1,21 @@
 """Training steps of a small transformer, and an all-reduce between two ranks."""
 
-import os
+import multiprocessing
 import tempfile
-import time
 from collections.abc import Iterator
-from typing import Any
-from unittest import mock
+from functools import partial
+from multiprocessing.connection import Connection
 
 import torch
 import torch.distributed as dist
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from measure import Row, Work, best_times, cost, duration
+from compare import cost, speed
 from torch_npu import npu
+from worker import Side, Work
 
 
-def _step(device: str, mixed: bool) -> Work:
+def _step(device: str, autocast: bool) -> Work:
     config = LlamaConfig(
         vocab_size=4096,
         hidden_size=256,
@@ -23,14 +23,12 @@ def _step(device: str, mixed: bool) -> Work:
         num_hidden_layers=4,
         num_attention_heads=4,
     )
-    model, tokens = (
-        LlamaForCausalLM(config).to(device),
-        torch.randint(4096, (8, 128), device=device),
-    )
+    model = LlamaForCausalLM(config).to(device)
+    tokens = torch.randint(4096, (8, 128), device=device)
     optimiser = torch.optim.AdamW(model.parameters(), 1e-5)
 
     def step() -> None:
-        with torch.enable_grad(), torch.autocast(device, torch.bfloat16, enabled=mixed):
+        with torch.enable_grad(), torch.autocast(device, torch.bfloat16, enabled=autocast):
             loss = model(tokens, labels=tokens).loss
         loss.backward()
         optimiser.step()
@@ -39,37 +37,45 @@ def _step(device: str, mixed: bool) -> Work:
     return step
 
 
-def _rank(rank: int, folder: str, results: Any) -> None:
-    npu.set_device(rank)
-    dist.init_process_group("cpu:gloo,npu:hccl", f"file://{folder}/store", rank=rank, world_size=2)
+def _join_group(rank: int, device: str, folder: str) -> torch.Tensor:
+    torch.set_num_threads(1)
+    if device == "npu":
+        npu.set_device(rank)
+    backend = "hccl" if device == "npu" else "gloo"
+    dist.init_process_group(backend, f"file://{folder}/store", rank=rank, world_size=2)
+    return torch.zeros(1 << 24, device=device)
 
-    def seconds(tensor: torch.Tensor) -> float:
-        dist.barrier()
-        start = time.perf_counter()
+
+def _second_rank(device: str, folder: str, requests: Connection) -> None:
+    """Takes part in one all-reduce for each request, and is idle while other sides are timed."""
+    tensor = _join_group(1, device, folder)
+    while requests.recv():
         dist.all_reduce(tensor)
-        npu.synchronize()
-        return time.perf_counter() - start
-
-    tensors = [torch.zeros(1 << 24, device=device) for device in ("npu", "cpu")]
-    rounds = [list(map(seconds, tensors)) for _ in range(15)]
-    results.put([min(times) for times in zip(*rounds, strict=True)])
-    dist.destroy_process_group()
+        tensor[0].item()
 
 
-def rows() -> Iterator[Row]:
-    wide = _step("cpu", mixed=False)
-    yield cost("training step, float32", _step("npu", mixed=False), wide, 1.2)
-    ours, *others = best_times(_step("npu", mixed=True), wide, _step("cpu", mixed=True))
-    best, name = min(zip(others, ("CPU float32", "CPU bfloat16"), strict=True))
-    peer = f"{duration(best)}, {name}"
-    yield Row(
-        "training step, bfloat16 autocast", duration(ours), peer, ours / best, 1.2, is_cost=True
-    )
+def _all_reduce(device: str, parent_folder: str) -> Work:
+    folder, context = tempfile.mkdtemp(dir=parent_folder), multiprocessing.get_context("fork")
+    theirs, requests = context.Pipe(duplex=False)
+    context.Process(target=_second_rank, args=(device, folder, theirs), daemon=True).start()
+    tensor = _join_group(0, device, folder)
 
-    results = torch.multiprocessing.get_context("spawn").SimpleQueue()
-    settings = {"SOFTNPU_DEVICES": "2", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, settings):
-        torch.multiprocessing.spawn(_rank, (folder, results), 2)
-    ours, gloo = results.get()
-    peer = f"{duration(gloo)}, Gloo on CPU tensors"
-    yield Row("all-reduce of 64 MiB, 2 ranks", duration(ours), peer, gloo / ours, 0.8)
+    def all_reduce() -> None:
+        requests.send(True)
+        dist.all_reduce(tensor)
+
+    return all_reduce
+
+
+def rows() -> Iterator[str]:
+    float32 = Side("CPU float32", partial(_step, "cpu", False))
+    bfloat16 = Side("CPU bfloat16", partial(_step, "cpu", True))
+    ours, autocast = (Side("softnpu", partial(_step, "npu", on)) for on in (False, True))
+    yield cost("training step, float32", ours, [float32], 1.2)
+    yield cost("training step, bfloat16 autocast", autocast, [float32, bfloat16], 1.2)
+
+    settings = {"SOFTNPU_DEVICES": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    with tempfile.TemporaryDirectory() as folder:
+        ours = Side("softnpu", partial(_all_reduce, "npu", folder), settings)
+        gloo = Side("Gloo on CPU tensors", partial(_all_reduce, "cpu", folder), settings)
+        yield speed("all-reduce of 64 MiB, 2 ranks", ours, [gloo], 0.8)

@@ -1,16 +1,20 @@
-"""llama.cpp, on a float16 model of the demo's shape with random weights."""
+"""llama.cpp, on a float16 model of the demo's shape with random weights.
+
+It does not import torch, so that llama.cpp runs on its own OpenMP library and thread pool.
+"""
 
 import re
 from pathlib import Path
 
-import gguf
-import llama_cpp
-import torch
+import numpy as np
 
-from bench_model import SHAPE
+from model_shape import SHAPE
+from worker import Work
 
 
-def _write_model(path: Path) -> None:
+def write_model(path: Path) -> None:
+    import gguf
+
     width, inner, heads = (
         SHAPE[name] for name in ("hidden_size", "intermediate_size", "num_attention_heads")
     )
@@ -40,31 +44,35 @@ def _write_model(path: Path) -> None:
     shapes = {"token_embd": [SHAPE["vocab_size"], width], "output_norm": [width]}
     for layer in range(SHAPE["num_hidden_layers"]):
         shapes |= {f"blk.{layer}.{name}": shape for name, shape in in_a_layer.items()}
+    block = np.random.default_rng(0).normal(0, 0.02, 1 << 20).astype(np.float16)
     for name, shape in shapes.items():
-        values = torch.ones(shape) if len(shape) == 1 else (torch.randn(shape) * 0.02).half()
-        writer.add_tensor(f"{name}.weight", values.numpy())
+        values = np.ones(shape, np.float32) if len(shape) == 1 else np.resize(block, shape)
+        writer.add_tensor(f"{name}.weight", values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-class LlamaCpp:
-    def __init__(self, folder: Path) -> None:
-        if not re.search(rb"(AVX2|NEON) = 1", llama_cpp.llama_print_system_info()):
-            raise ImportError("this build of llama.cpp has no vector kernels")
-        _write_model(folder / "model.gguf")
-        threads = torch.get_num_threads()
-        self._model = llama_cpp.Llama(
-            str(folder / "model.gguf"),
-            n_ctx=1024,
-            n_threads=threads,
-            n_threads_batch=threads,
-            use_mmap=False,
-            flash_attn=True,
-            verbose=False,
-        )
+def evaluate(path: str, threads: int, tokens: int, position: int) -> Work:
+    """Sets up the evaluation of `tokens` new tokens, with `position` tokens in the cache."""
+    import llama_cpp
 
-    def run(self, tokens: list[int], position: int) -> None:
-        self._model.n_tokens = position
-        self._model.eval(tokens)
+    if not re.search(rb"(AVX2|NEON) = 1", llama_cpp.llama_print_system_info()):
+        raise RuntimeError("This build of llama.cpp has no vector kernels, so it is no fair peer.")
+    model = llama_cpp.Llama(
+        path,
+        n_ctx=1024,
+        n_threads=threads,
+        n_threads_batch=threads,
+        use_mmap=False,
+        flash_attn=True,
+        verbose=False,
+    )
+    model.eval(list(range(position)))
+
+    def step() -> None:
+        model.n_tokens = position
+        model.eval([1] * tokens)
+
+    return step

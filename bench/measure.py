@@ -1,119 +1,107 @@
-"""Timing, and the rows of the table."""
+"""Samples several sides in turns, each in a process of its own."""
 
-import functools
-import os
-import subprocess
-import sys
+import contextlib
+import multiprocessing
+import tempfile
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
-import torch
+from figures import Figure
+from worker import Side, serve
 
-from torch_npu import _C, npu
+_SECONDS_PER_SAMPLE = 0.03
+_SLOW_SECONDS = 0.15  # Work that takes longer for one call gets fewer rounds.
+_PAUSE_SECONDS = 0.01  # Lets the previous side's OpenMP threads stop spinning.
 
-Work = Callable[[], object]
-
-_ROUNDS = 7
-_SECONDS_A_ROUND = 0.05
-
-
-def describe_machine() -> str:
-    return f"torch {torch.__version__}, {torch.get_num_threads()} threads, {_C.apply_isa_setting()}"
+# The fork server imports these once. It never starts the device, so each fork starts its own.
+multiprocessing.set_forkserver_preload(["torch_npu", "transformers.models.llama.modeling_llama"])
 
 
-def _time(work: Work, calls: int) -> float:
-    start = time.perf_counter()
-    for _ in range(calls):
-        work()
-    npu.synchronize()
-    return (time.perf_counter() - start) / calls
+class _Process:
+    def __init__(self, side: Side, log: Path) -> None:
+        context: Any = multiprocessing.get_context("spawn" if side.fresh else "forkserver")
+        self.side, self.calls, self.seconds = side, 1, 0.0
+        self._log = log
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=serve, args=(side, theirs, str(log)))
+        self._process.start()
+        theirs.close()
+
+    def receive(self) -> Any:
+        try:
+            return self._connection.recv()
+        except EOFError:
+            self._process.join()
+            output = self._log.read_text(errors="replace") if self._log.exists() else ""
+            raise RuntimeError(f"Measuring {self.side.name!r} failed:\n{output}") from None
+
+    def run(self, calls: int) -> float:
+        self._connection.send(calls)
+        return float(self.receive())
+
+    def warm_up(self) -> None:
+        """Also chooses how many calls make one sample."""
+        if self.side.reports:
+            return
+        self.seconds = self.run(1)
+        if self.seconds < _SLOW_SECONDS:
+            self.seconds = self.run(max(1, int(0.005 / self.run(1))))
+        self.calls = max(1, round(_SECONDS_PER_SAMPLE / self.seconds))
+
+    def sample(self) -> float:
+        time.sleep(_PAUSE_SECONDS)
+        if self.calls > 1:
+            self.run(1)  # Wakes the threads, and refills the caches that the other sides used.
+        return self.run(self.calls)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._connection.send(0)
+        self._process.join()
 
 
-def best_times(*works: Work) -> list[float]:
-    """Each one's best seconds a call. They take turns, so that a noisy moment hits all alike."""
-    for work in works:
-        _time(work, 2)
-    calls = [max(1, int(_SECONDS_A_ROUND / _time(work, 3))) for work in works]
-    rounds = [list(map(_time, works, calls)) for _ in range(_ROUNDS)]
-    return [min(times) for times in zip(*rounds, strict=True)]
+@contextlib.contextmanager
+def _warmed_up(sides: Sequence[Side]) -> Iterator[list[_Process]]:
+    with tempfile.TemporaryDirectory() as logs, contextlib.ExitStack() as cleanup:
+        processes = []
+        for number, side in enumerate(sides):
+            processes.append(_Process(side, Path(logs, str(number))))
+            cleanup.callback(processes[-1].close)
+        for process in processes:
+            process.receive()  # All setups end before anything is timed.
+        for process in processes:
+            process.warm_up()
+        yield processes
 
 
-def duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
+def measure(
+    *sides: Side, launches: int = 2, rounds: int | None = None, fastest_peer_only: bool = False
+) -> list[Figure]:
+    """Returns a figure for each side. Sample i of every figure comes from the same round.
 
-
-@dataclass
-class Row:
-    work: str
-    ours: str
-    peer: str
-    ratio: float
-    target: float | None = None
-    is_cost: bool = False  # Then the target is a ceiling.
-
-    def __str__(self) -> str:
-        target = ""
-        if self.target is not None:
-            met = self.ratio <= self.target if self.is_cost else self.ratio >= self.target
-            bound = "at most" if self.is_cost else "at least"
-            target = f"{bound} {self.target:g}{'' if met else ' (missed)'}"
-        return f"| {self.work} | {self.ours} | {self.peer} | {self.ratio:.2f} | {target} |"
-
-
-def speed(work: str, ours: Work, peers: Mapping[str, Work], target: float) -> Row:
-    """Our speed over that of the fastest peer."""
-    seconds, *others = best_times(ours, *peers.values())
-    best, name = min(zip(others, peers, strict=True))
-    return Row(work, duration(seconds), f"{duration(best)}, {name}", best / seconds, target)
-
-
-def cost(work: str, ours: Work, peer: Work, target: float, name: str = "CPU") -> Row:
-    """Our time over the peer's."""
-    seconds, other = best_times(ours, peer)
-    return Row(
-        work, duration(seconds), f"{duration(other)}, {name}", seconds / other, target, is_cost=True
+    Each side is launched several times, because some noise, such as where its memory lies, lasts
+    for a whole process. `fastest_peer_only` keeps the first side and the fastest of the others.
+    """
+    samples: dict[str, list[float]] = {side.name: [] for side in sides}
+    for _ in range(launches):
+        with _warmed_up([side for side in sides if side.name in samples]) as processes:
+            if fastest_peer_only:
+                # PyTorch's 16-bit kernels take seconds on some CPUs, and cannot be the fastest.
+                limit = max(_SLOW_SECONDS, 4 * min(peer.seconds for peer in processes[1:]))
+                for peer in processes[1:]:
+                    if peer.seconds > limit:
+                        processes.remove(peer)
+                        del samples[peer.side.name]
+            is_slow = any(process.seconds > _SLOW_SECONDS for process in processes)
+            for _ in range(rounds or (3 if is_slow else 5)):
+                for process in processes:
+                    samples[process.side.name].append(process.sample())
+                processes.reverse()  # No side always runs first.
+    first, *others = (Figure(name, values) for name, values in samples.items())
+    return (
+        [first, min(others, key=lambda peer: peer.median)]
+        if fastest_peer_only
+        else [first, *others]
     )
-
-
-def against_cpu(
-    work: str,
-    function: Callable[..., object],
-    tensors: list[torch.Tensor],
-    dtype: torch.dtype,
-    target: float,
-) -> Row:
-    """Against the faster of the CPU's float32 and, unless it is hopeless, the CPU's same dtype."""
-
-    def on(device: str, dtype: torch.dtype) -> Work:
-        return functools.partial(function, *(tensor.to(device, dtype) for tensor in tensors))
-
-    name = str(dtype).removeprefix("torch.")
-    peers = {"CPU float32": on("cpu", torch.float32), f"CPU {name}": on("cpu", dtype)}
-    wide, narrow = (_time(peer, 1) for peer in peers.values())
-    if narrow > 0.1 and narrow > 10 * wide:
-        peers.popitem()
-    return speed(f"{work}, {name}", on("npu", dtype), peers, target)
-
-
-@functools.cache
-def read_bandwidth() -> float:
-    """Bytes a second: the better of PyTorch's sum and its matrix-vector product over 1 GiB."""
-    matrix, vector = torch.ones(32768, 8192), torch.ones(8192)
-    return matrix.nbytes / min(best_times(matrix.sum, lambda: matrix @ vector))
-
-
-def output_of(program: str, **settings: str) -> float:
-    """The number that a program prints in a new process."""
-    environment = os.environ | {"PYTHONPATH": os.path.dirname(__file__)} | settings
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=environment, capture_output=True, text=True, check=True
-    )
-    return float(done.stdout)
-
-
-def resident_bytes(field: str = "VmHWM") -> int:
-    """This process's peak memory, or with "VmRSS" its present one."""
-    with open("/proc/self/status") as status:
-        return 1024 * next(int(line.split()[1]) for line in status if line.startswith(field))
