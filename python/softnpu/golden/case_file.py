@@ -79,7 +79,11 @@ def _number(row: Row, column: str) -> float | None:
             raise ValueError(
                 f"{text!r} is ambiguous: write it without grouping, and not with three decimals"
             )
-        if not math.isfinite(number := float(text.replace(",", "."))):
+        try:
+            number = float(text.replace(",", "."))
+        except ValueError:
+            raise ValueError(f"{text!r} is not a number such as -0.5 or 1e3") from None
+        if not math.isfinite(number):
             raise ValueError(f"{text!r} is not finite")
         return int(text) if re.fullmatch(r"[-+]?\d+", text) else number
 
