@@ -46,6 +46,8 @@ def run_files(rows: list[Row], upstream: Path, seconds: float, jobs: int) -> Ite
     defaults = {
         "SOFTNPU_MEMORY": "8G",
         "GLOO_SOCKET_IFNAME": "lo",
+        # Tests with large host tensors otherwise spend much of their time in page faults.
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
         "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // jobs)),
     }
     environment = {**defaults, **os.environ, "SOFTNPU_DEVICES": "1"}
