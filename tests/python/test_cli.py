@@ -34,3 +34,8 @@ def test_bad_usage(arguments, status, message):
     assert done.returncode == status
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_run_passes_the_limits():
+    done = softnpu_command("run", "--limits", "strict", "--", "printenv", "SOFTNPU_LIMITS")
+    assert done.stdout == "strict\n"
