@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
+#include <optional>
 
 #include "backend/checking.h"
 #include "backend/memory.h"
@@ -38,6 +40,24 @@ at::Tensor snapshot(const at::Tensor& tensor) {
   std::memcpy(copy.mutable_data_ptr(), tensor.const_data_ptr(), tensor.itemsize());
   copy.unsafeGetTensorImpl()->set_wrapped_number(tensor.unsafeGetTensorImpl()->is_wrapped_number());
   return copy;
+}
+
+// What a failed allocation said, or nothing if the exception is of another kind.
+std::optional<std::string> allocation_failure(const std::exception_ptr& exception) {
+  try {
+    if (exception) std::rethrow_exception(exception);
+  } catch (const ArgumentError& error) {
+    return allocation_failure(error.cause);
+  } catch (const std::bad_alloc& error) {
+    return error.what();
+  } catch (const c10::Error& error) {
+    // PyTorch's CPU allocator throws a plain c10::Error, so only its message tells.
+    const std::size_t start = error.msg().find("DefaultCPUAllocator: ");
+    if (start != std::string::npos) return error.msg().substr(start);
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -79,6 +99,26 @@ at::Tensor Launch::borrows(const at::Tensor& tensor, Access::Mode mode) {
   return alias(tensor, mode);
 }
 
+void Launch::rethrow_if_out_of_memory(std::string_view name) {
+  const std::optional<std::string> failure = allocation_failure(std::current_exception());
+  if (!failure) return;
+  const std::string message =
+      concat("NPU out of memory, error code is 207001. ", name,
+             " could not allocate its results or its workspace (", *failure, ").");
+  throw WorkspaceError(message, std::make_exception_ptr(c10::OutOfMemoryError(message, nullptr)));
+}
+
+void Launch::rethrow_for_stream(std::string_view name) {
+  rethrow_if_out_of_memory(name);
+  try {
+    throw;
+  } catch (const c10::OutOfMemoryError& error) {
+    throw WorkspaceError(error.what_without_backtrace(), std::current_exception());
+  } catch (const c10::Error& error) {
+    throw std::runtime_error(error.what_without_backtrace());
+  }
+}
+
 at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
   c10::StorageImpl* storage = tensor.storage().unsafeGetStorageImpl();
   const bool writing = mode == Access::Mode::kWrite;
@@ -91,8 +131,16 @@ at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
 
   c10::Storage host_storage;
   for (const Written& earlier : written_) {
-    if (earlier.tensor.is_same(tensor)) return earlier.alias;
-    if (earlier.tensor.is_alias_of(tensor)) host_storage = earlier.alias.storage();
+    // A body that runs in run_and_wait may have resized the tensor since it was last declared.
+    if (!earlier.tensor.is_alias_of(tensor) || earlier.alias.storage().data() != base ||
+        earlier.alias.storage().nbytes() != storage->nbytes()) {
+      continue;
+    }
+    if (earlier.tensor.is_same(tensor) && earlier.alias.sizes() == tensor.sizes() &&
+        earlier.alias.strides() == tensor.strides()) {
+      return earlier.alias;
+    }
+    host_storage = earlier.alias.storage();
   }
   if (!host_storage) {
     host_storage =

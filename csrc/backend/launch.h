@@ -47,26 +47,32 @@ class Launch {
   // The body may run later, on another thread, and more than once.
   template <typename Body>
   void run(Body body) {
-    task_.body = [body = std::move(body), settings = ThreadSettings::current()] {
+    task_.body = [body = std::move(body), name = task_.name, settings = ThreadSettings::current()] {
       const HostScope scope(settings);
       try {
         body();
-      } catch (const c10::Error& error) {
-        throw std::runtime_error(error.what_without_backtrace());
+      } catch (const std::exception&) {
+        rethrow_for_stream(name);
       }
     };
     Runtime::get().scheduler().launch(stream_, std::move(task_));
   }
 
-  // Synchronises the stream and runs the body now; what it throws reaches the caller.
+  // Synchronises the stream and runs the body now; what it throws reaches the caller. The body may
+  // call writes() and reads() for tensors that it has only just allocated or resized.
   template <typename Body>
   void run_and_wait(const Body& body) {
     note_synchronization();
     task_.body = [&] {
       const HostScope scope;
-      body();
+      try {
+        body();
+      } catch (const std::exception&) {
+        rethrow_if_out_of_memory(task_.name);
+        throw;
+      }
     };
-    Runtime::get().scheduler().launch_and_wait(stream_, std::move(task_));
+    Runtime::get().scheduler().launch_and_wait(stream_, task_);
   }
 
  private:
@@ -77,6 +83,11 @@ class Launch {
     at::Tensor tensor;
     at::Tensor alias;
   };
+
+  // These are called while handling what a body threw. The first throws a WorkspaceError if that
+  // was a failed allocation; the second also strips PyTorch's C++ backtrace from other errors.
+  static void rethrow_if_out_of_memory(std::string_view name);
+  [[noreturn]] static void rethrow_for_stream(std::string_view name);
 
   at::Tensor alias(const at::Tensor& tensor, Access::Mode mode);
 

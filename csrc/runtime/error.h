@@ -1,9 +1,11 @@
 // The exceptions that the runtime throws, in the vendor's message format.
 #pragma once
 
+#include <exception>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace softnpu {
 
@@ -45,6 +47,24 @@ class Error : public std::runtime_error {
 class OutOfMemory : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+};
+
+// A task's body throws this when its kernel rejects the arguments, as opposed to the data. If the
+// task ran inside the call that launched it, that call throws `cause` and the stream stays healthy.
+// Otherwise it becomes the stream's fault, with the vendor's code for a bad parameter.
+struct ArgumentError : std::runtime_error {
+  ArgumentError(const std::string& message, std::exception_ptr cause)
+      : std::runtime_error(message), cause(std::move(cause)) {}
+  std::exception_ptr cause;
+};
+
+// A task's body throws this when it cannot get scratch memory. `cause` is the client's own
+// out-of-memory error, which the launch throws if the task ran inside it, and the next synchronise
+// otherwise.
+struct WorkspaceError : std::runtime_error {
+  WorkspaceError(const std::string& message, std::exception_ptr cause)
+      : std::runtime_error(message), cause(std::move(cause)) {}
+  std::exception_ptr cause;
 };
 
 }  // namespace softnpu

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <iostream>
 #include <span>
+#include <unordered_map>
 #include <utility>
 
 #include "runtime/timeline.h"
@@ -20,21 +21,49 @@ constexpr std::chrono::milliseconds kIdle{5};
 // A thread that waits while it holds a turn is not running anything.
 thread_local int turns_held_here = 0;
 
-std::shared_ptr<Fault> make_fault(const Stream& stream, const Task& task, const char* cause) {
+// 507035 is the code of a vector-core exception, which is how the chip reports a bad index.
+constexpr int kVectorCoreException = 507035;
+constexpr int kInvalidParameter = 161002;
+
+std::string describe_fault(const Stream& stream, const Task& task, int code, const char* cause) {
   if (carries_collectives(task.worker)) {
-    return std::make_shared<Fault>(Fault{concat("HCCL function error: ", task.name,
-                                                " on npu:", stream.device(), " failed: ", cause)});
+    return concat("HCCL function error: ", task.name, " on npu:", stream.device(),
+                  " failed: ", cause);
   }
-  // 507035 is the code of a vector-core exception, which is how the chip reports a bad index.
-  return std::make_shared<Fault>(
-      Fault{concat("NPU function error: task ", task.name, " on ", stream.label(),
-                   " failed, error code is 507035: ", cause,
-                   "\nTasks run asynchronously, so the call that raises this may not be the one at "
-                   "fault. Set ASCEND_LAUNCH_BLOCKING=1 to stop at the launch.")});
+  return concat("NPU function error: task ", task.name, " on ", stream.label(),
+                " failed, error code is ", code, ": ", cause,
+                "\nTasks run asynchronously, so the call that raises this may not be the one at "
+                "fault. Set ASCEND_LAUNCH_BLOCKING=1 to stop at the launch.");
+}
+
+// Call this while handling what the task's body threw.
+Fault current_fault(const Stream& stream, const Task& task) {
+  try {
+    throw;
+  } catch (const ArgumentError& error) {
+    return {.message = describe_fault(stream, task, kInvalidParameter, error.what()),
+            .at_launch = error.cause};
+  } catch (const WorkspaceError& error) {
+    return {.message = error.what(), .at_launch = error.cause, .at_synchronize = error.cause};
+  } catch (const std::exception& error) {
+    return {.message = describe_fault(stream, task, kVectorCoreException, error.what())};
+  }
+}
+
+void run_for_caller(const Task& task) {
+  try {
+    task.body();
+  } catch (const ArgumentError& error) {
+    if (error.cause) std::rethrow_exception(error.cause);
+    throw;
+  } catch (const WorkspaceError& error) {
+    std::rethrow_exception(error.cause);
+  }
 }
 
 void report(const std::shared_ptr<Fault>& fault) {
   if (!fault || std::exchange(fault->reported, true)) return;
+  if (fault->at_synchronize) std::rethrow_exception(fault->at_synchronize);
   throw Error(ErrorCode::kDeviceFault, fault->message);
 }
 
@@ -84,8 +113,9 @@ void Scheduler::launch(Stream& stream, Task task) {
     if (recorder != nullptr) return recorder->record(stream, task);
     if (can_run_inline(stream, task)) {
       take_turn(stream);
-      run(lock, stream, task);
+      const std::exception_ptr rejection = run(lock, stream, task, /*in_launch=*/true);
       end_turn(stream);
+      if (rejection) std::rethrow_exception(rejection);
     } else {
       enqueue(stream, std::move(task));
       wake_workers();
@@ -113,14 +143,14 @@ void Scheduler::launch_together(std::vector<std::pair<Stream*, Task>> tasks) {
   if (options_.launch_blocking) synchronize(first);
 }
 
-void Scheduler::launch_and_wait(Stream& stream, Task task) {
+void Scheduler::launch_and_wait(Stream& stream, Task& task) {
   Turn turn = wait_for_turn(stream, task.name);
   Trace::note({task.name, stream.device(), stream.id()});
   const Timeline::Timer timer(task.name, stream, Timeline::caller());
-  if (!checker_) return task.body();
+  if (!checker_) return run_for_caller(task);
   checker_->launched(task, Checker::site());
   checker_->starting(stream, task);
-  task.body();
+  run_for_caller(task);
   checker_->ran(stream, task, task);
   checker_->observed(stream, /*all_idle=*/false);
   turn.release();
@@ -204,6 +234,40 @@ void Scheduler::wait_until_reached(Position position) {
   Lock lock(mutex_);
   demand(position);
   block_until(lock, [&] { return position.stream->reached(position.tasks); });
+}
+
+// Plays the queues forward without running anything, until the stream is empty or nothing moves.
+bool Scheduler::can_drain(Stream& stream) {
+  const Lock lock(mutex_);
+  if (stream.recorder != nullptr || (stream.busy_ && turns_held_here > 0)) return false;
+  const auto may_block = [](const Task* task) {
+    return task != nullptr && task->worker != kExecutor;
+  };
+  if (may_block(stream.running_)) return false;
+
+  std::unordered_map<const Signal*, bool> raised;
+  const auto is_raised = [&](const Signal& signal) -> bool& {
+    const Stream* source = signal.last_queued_raise.stream;
+    const Task* running = source != nullptr ? source->running_ : nullptr;
+    const bool rising =
+        running != nullptr && running->raises.get() == &signal && !may_block(running);
+    return raised.try_emplace(&signal, signal.raised || rising).first->second;
+  };
+  std::unordered_map<const Stream*, std::size_t> passed;
+  for (bool moved = true; passed[&stream] < stream.queue_.size();) {
+    if (!std::exchange(moved, false)) return false;
+    for (const Stream* other : backlog_) {
+      if (may_block(other->running_)) continue;
+      for (std::size_t& next = passed[other]; next < other->queue_.size(); ++next) {
+        const Task& task = other->queue_[next];
+        if (may_block(&task) || (task.awaits && !is_raised(*task.awaits))) break;
+        if (task.awaits && task.awaits->lowered_by_wait) is_raised(*task.awaits) = false;
+        if (task.raises) is_raised(*task.raises) = true;
+        moved = true;
+      }
+    }
+  }
+  return true;
 }
 
 bool Scheduler::query(Stream& stream) {
@@ -295,7 +359,9 @@ void Scheduler::end_turn(Stream& stream) {
   progress_made_.notify_all();
 }
 
-void Scheduler::run(Lock& lock, Stream& stream, Task& task) {
+// Returns the exception that the launch should throw, if `in_launch` and there is one.
+std::exception_ptr Scheduler::run(Lock& lock, Stream& stream, Task& task, bool in_launch) {
+  std::exception_ptr rejection;
   if (checker_) checker_->starting(stream, task);
   if (task.awaits) {
     if (task.awaits->lowered_by_wait) task.awaits->raised = false;
@@ -309,7 +375,8 @@ void Scheduler::run(Lock& lock, Stream& stream, Task& task) {
     task.group = nullptr;
     task.accesses.clear();
     lock.lock();
-    keep_fault(stream, fault);
+    if (in_launch && fault) rejection = fault->at_launch;
+    if (!rejection) keep_fault(stream, fault);
   }
   if (checker_) checker_->finished(stream, task);
   if (task.raises) {
@@ -317,6 +384,7 @@ void Scheduler::run(Lock& lock, Stream& stream, Task& task) {
     task.raises->raised_at = Clock::now();
     task.raises->fault = stream.fault_;
   }
+  return rejection;
 }
 
 // Gives the first fault. The tasks of a group go on after one, as a stream's do.
@@ -328,8 +396,8 @@ std::shared_ptr<Fault> Scheduler::run_bodies(const Stream& stream, const Task& t
     try {
       const Timeline::Timer timer(step.name, stream, task.caller);
       step.body();
-    } catch (const std::exception& error) {
-      if (!fault) fault = make_fault(stream, step, error.what());
+    } catch (const std::exception&) {
+      if (!fault) fault = std::make_shared<Fault>(current_fault(stream, step));
     }
     if (checker_) checker_->ran(stream, task, step);
   }
@@ -368,7 +436,9 @@ void Scheduler::work(Worker worker) {
     std::erase(backlog_, stream);
     if (!stream->queue_.empty()) backlog_.push_back(stream);
     take_turn(*stream);
+    stream->running_ = &task;
     run(lock, *stream, task);
+    stream->running_ = nullptr;
     ++stream->finished_;
     end_turn(*stream);
   }

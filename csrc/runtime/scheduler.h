@@ -56,10 +56,13 @@ class Scheduler {
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  // Runs the task now or later; either way, what it throws becomes the stream's fault.
+  // Runs the task now or later; either way, what it throws becomes the stream's fault. The
+  // exceptions to that are ArgumentError and WorkspaceError.
   void launch(Stream& stream, Task task);
-  // Synchronises, then runs the task on this thread. Its body may borrow the caller's memory.
-  void launch_and_wait(Stream& stream, Task task);
+  // Synchronises, then runs the task on this thread. Its body may borrow the caller's memory, and
+  // may add to the task's accesses while it runs. What it throws reaches the caller.
+  void launch_and_wait(Stream& stream, Task& task);
+  void launch_and_wait(Stream& stream, Task&& task) { launch_and_wait(stream, task); }
   // For the runtime's own chores: in the stream's order, but in no trace, capture or blocking wait.
   void launch_unseen(Stream& stream, Task task);
 
@@ -81,6 +84,10 @@ class Scheduler {
   // The same for all of a device's streams. The last to get work is asked for first, so that under
   // the lazy schedule a consumer that forgot to wait overtakes its producer.
   void wait_for_device(int device);
+
+  // Whether a synchronise is sure to finish with no further call from the host: the stream is not
+  // being captured, and its work waits for no missing record, host callback or collective.
+  bool can_drain(Stream& stream);
 
   bool query(Stream& stream);
   bool query(Signal& signal);
@@ -114,7 +121,7 @@ class Scheduler {
   void wake_workers();
   void take_turn(Stream& stream);
   void end_turn(Stream& stream);
-  void run(Lock& lock, Stream& stream, Task& task);
+  std::exception_ptr run(Lock& lock, Stream& stream, Task& task, bool in_launch = false);
   std::shared_ptr<Fault> run_bodies(const Stream& stream, const Task& task) const;
   void keep_fault(Stream& stream, const std::shared_ptr<Fault>& fault);
 

@@ -36,9 +36,10 @@ class Stream {
   std::deque<Task> queue_;
   std::atomic<std::uint64_t> queued_ = 0;
   std::atomic<std::uint64_t> finished_ = 0;
-  std::uint64_t demanded_ = 0;  // How far the lazy schedule may run.
-  bool busy_ = false;           // Some thread holds this stream's turn.
-  int claimants_ = 0;           // Host threads waiting for the turn; they go before the executor.
+  std::uint64_t demanded_ = 0;     // How far the lazy schedule may run.
+  bool busy_ = false;              // Some thread holds this stream's turn.
+  const Task* running_ = nullptr;  // The queued task that a worker is running now.
+  int claimants_ = 0;  // Host threads waiting for the turn; they go before the executor.
   std::shared_ptr<Fault> fault_;
 };
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -24,6 +25,10 @@ class TaskGroup;
 struct Fault {
   std::string message;
   bool reported = false;
+  // If set, a launch that ran the task itself throws this, and the stream keeps no fault.
+  std::exception_ptr at_launch;
+  // If set, a synchronise throws this in place of an Error with the message.
+  std::exception_ptr at_synchronize;
 };
 
 // A point in a stream: reached once that many of its queued tasks have finished.

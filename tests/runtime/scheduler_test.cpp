@@ -58,6 +58,52 @@ TEST(Scheduler, AFaultFollowsEventsAndIsReportedOnce) {
   EXPECT_NO_THROW(streams.scheduler.synchronize(streams.first));
 }
 
+void reject_arguments() {
+  throw ArgumentError("bad size", std::make_exception_ptr(std::out_of_range("bad size")));
+}
+
+TEST(Scheduler, RejectedArgumentsRaiseAtALaunchThatRanTheTask) {
+  Streams streams;
+  EXPECT_THROW(streams.run(streams.first, reject_arguments), std::out_of_range);
+  EXPECT_THROW(streams.scheduler.launch_and_wait(streams.first, {.body = reject_arguments}),
+               std::out_of_range);
+  EXPECT_NO_THROW(streams.scheduler.synchronize(streams.first));
+}
+
+TEST(Scheduler, RejectedArgumentsOfAQueuedTaskAreAParameterFault) {
+  Streams streams({.schedule = Schedule::kLazy});
+  streams.run(streams.first, reject_arguments);
+  EXPECT_TRUE(throws([&] { streams.scheduler.synchronize(streams.first); }, "161002: bad size"));
+}
+
+TEST(Scheduler, AMissingWorkspaceKeepsItsTypeOnEitherPath) {
+  const auto exhaust = [] {
+    throw WorkspaceError("full", std::make_exception_ptr(OutOfMemory("full")));
+  };
+  Streams streams;
+  EXPECT_THROW(streams.run(streams.first, exhaust), OutOfMemory);
+  streams.hold(streams.first);
+  streams.run(streams.first, exhaust);
+  streams.release();
+  EXPECT_THROW(streams.scheduler.synchronize(streams.first), OutOfMemory);
+  EXPECT_NO_THROW(streams.scheduler.synchronize(streams.first));
+}
+
+TEST(Scheduler, CanDrainFollowsWaitsAcrossStreams) {
+  Streams streams({.schedule = Schedule::kLazy});
+  Event event(streams.scheduler);
+  EXPECT_TRUE(streams.scheduler.can_drain(streams.second));
+  streams.hold(streams.first);
+  event.record(streams.first);
+  event.make_wait(streams.second);
+  EXPECT_FALSE(streams.scheduler.can_drain(streams.second));
+  streams.release();
+  EXPECT_TRUE(streams.scheduler.can_drain(streams.second));
+  streams.scheduler.launch(streams.second, {.body = [] {}, .worker = kCallbackThread});
+  EXPECT_FALSE(streams.scheduler.can_drain(streams.second));
+  EXPECT_TRUE(streams.scheduler.can_drain(streams.first));
+}
+
 TEST(Scheduler, AWaitThatNothingCanEndIsReported) {
   Streams streams({.stall_timeout = 50ms});
   streams.hold(streams.first);
