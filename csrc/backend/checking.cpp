@@ -98,7 +98,7 @@ void watch_host_operators() {
 
 void note_host_use(std::string_view operation, const at::Tensor& tensor, Mode mode) {
   if (!tensor.has_storage() || !is_pinned(tensor.storage().data())) return;
-  Runtime::get().scheduler().checker()->host_touched(operation, access_to(tensor, mode));
+  Observers::notify(&Observer::host_touched, operation, access_to(tensor, mode));
 }
 
 void touches_only(const at::Tensor& whole, Mode mode, const at::Tensor& piece,

@@ -13,6 +13,7 @@
 #include "backend/tensors.h"
 #include "runtime/capture.h"
 #include "runtime/event.h"
+#include "runtime/host_heap.h"
 
 namespace softnpu {
 namespace {
@@ -35,7 +36,7 @@ void copy_on_devices(const at::Tensor& target, const at::Tensor& source) {
     check_against_chip("aten::copy_", source);
     check_against_chip("aten::copy_", target);
   }
-  Launch launch("CopyDeviceToDevice", source);
+  Launch launch("CopyDeviceToDevice", source, TaskKind::kCopy);
   Stream& receiver = current_stream(target.device().index());
   const bool crosses = &receiver != &launch.stream();
   if (crosses) order(receiver, launch.stream());
@@ -45,7 +46,7 @@ void copy_on_devices(const at::Tensor& target, const at::Tensor& source) {
 }
 
 void copy_to_device(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
-  Launch launch("CopyHostToDevice", target);
+  Launch launch("CopyHostToDevice", target, TaskKind::kCopy);
   at::Tensor to = launch.writes(target);
   if (!non_blocking) {
     Capture::check_blocking_copy(&launch.stream());
@@ -55,10 +56,11 @@ void copy_to_device(const at::Tensor& target, const at::Tensor& source, bool non
   } else {
     launch.run(copier(std::move(to), launch.reads(source)));
   }
+  trim_host_heap_after_upload();
 }
 
 void copy_to_host(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
-  Launch launch("CopyDeviceToHost", source);
+  Launch launch("CopyDeviceToHost", source, TaskKind::kCopy);
   at::Tensor to = launch.borrows(target, Access::Mode::kWrite);
   auto body = copier(std::move(to), launch.reads(source));
   if (non_blocking && is_pinned(target.storage().data())) {

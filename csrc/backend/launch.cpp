@@ -72,12 +72,13 @@ at::Tensor host_view(c10::Storage storage, const at::Tensor& like) {
   return view;
 }
 
-Launch::Launch(std::string_view name, Stream& stream) : stream_(stream), task_{.name = name} {
+Launch::Launch(std::string_view name, Stream& stream, TaskKind kind)
+    : stream_(stream), task_{.name = name, .kind = kind} {
   task_.accesses.reserve(4);
 }
 
-Launch::Launch(std::string_view name, const at::Tensor& on)
-    : Launch(name, current_stream(on.device().index())) {}
+Launch::Launch(std::string_view name, const at::Tensor& on, TaskKind kind)
+    : Launch(name, current_stream(on.device().index()), kind) {}
 
 at::Tensor Launch::writes(const at::Tensor& tensor) {
   return tensor.defined() ? alias(tensor, Access::Mode::kWrite) : tensor;
@@ -127,6 +128,10 @@ at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
   if (tensor.numel() > 0) {
     check_within_storage(task_.name, tensor);
     task_.accesses.push_back(access_to(tensor, mode));
+  }
+  if (Observers::want_tensors()) {
+    task_.tensors.push_back(
+        {intern(c10::getDtypeNames(tensor.scalar_type()).first), tensor.sizes().vec(), mode});
   }
 
   c10::Storage host_storage;

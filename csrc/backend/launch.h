@@ -21,10 +21,10 @@ at::Tensor host_view(c10::Storage storage, const at::Tensor& like);
 
 class Launch {
  public:
-  // `name` must outlive the task.
-  Launch(std::string_view name, Stream& stream);
+  // `name` must be a literal, or come from intern().
+  Launch(std::string_view name, Stream& stream, TaskKind kind = TaskKind::kKernel);
   // On the current stream of the tensor's device.
-  Launch(std::string_view name, const at::Tensor& on);
+  Launch(std::string_view name, const at::Tensor& on, TaskKind kind = TaskKind::kKernel);
 
   Stream& stream() const { return stream_; }
 
@@ -34,7 +34,7 @@ class Launch {
   // A CPU tensor is copied, so the caller may change it as soon as the launch returns.
   at::Tensor reads(const at::Tensor& tensor);
   at::Tensor reads(const std::optional<at::Tensor>& tensor);
-  // A CPU tensor that is used where it lies: it must be pinned, unless the launch waits.
+  // For a CPU tensor that the task uses in place. It must be pinned, unless the launch waits.
   at::Tensor borrows(const at::Tensor& tensor, Access::Mode mode);
 
   // For a body that blocks: it starts after `ready`, runs on `worker`, and records `done`.

@@ -194,6 +194,7 @@ void launch_memcpy(Stream& stream, void* target, const void* source, std::size_t
   Runtime::get().scheduler().launch(
       stream,
       {.name = "Memcpy",
+       .kind = TaskKind::kCopy,
        .body = [=] { std::memmove(untagged(target), untagged(source), bytes); },
        .accesses = {access(source, Access::Mode::kRead), access(target, Access::Mode::kWrite)}});
 }

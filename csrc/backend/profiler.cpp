@@ -6,6 +6,7 @@
 #include <output_base.h>
 #include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
 
+#include <algorithm>
 #include <set>
 
 #include "runtime/timeline.h"
@@ -19,10 +20,23 @@ std::int64_t nanoseconds(Timeline::Clock::time_point time) {
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
 }
 
+// Kineto writes names into its JSON without escaping them, and turns each backslash into a slash,
+// so they cannot be escaped beforehand either. Characters that would break the file are replaced.
+std::string safe_for_kineto(std::string_view name) {
+  std::string safe(name);
+  std::ranges::replace(safe, '"', '\'');
+  std::ranges::replace(safe, '\\', '/');
+  std::ranges::replace_if(
+      safe, [](unsigned char code) { return code < ' '; }, ' ');
+  return safe;
+}
+
 class Session final : public libkineto::IActivityProfilerSession {
  public:
-  void start() override { Timeline::start(); }
-  void stop() override { spans_ = Timeline::stop(); }
+  ~Session() override { Observers::detach(*timeline_); }
+
+  void start() override { Observers::attach(timeline_); }
+  void stop() override { Observers::detach(*timeline_); }
   void pushCorrelationId(std::uint64_t id) override { Timeline::enter_call(id); }
   void popCorrelationId() override { Timeline::leave_call(); }
 
@@ -34,7 +48,7 @@ class Session final : public libkineto::IActivityProfilerSession {
   void processTrace(libkineto::ActivityLogger& logger, libkineto::getLinkedActivityCallback call,
                     std::int64_t start, std::int64_t /*end*/) override {
     std::set<const Stream*> named;
-    for (const Timeline::Span& span : spans_) {
+    for (const Timeline::Span& span : timeline_->take()) {
       const Stream& stream = *span.stream;
       if (named.insert(&stream).second) {
         const int device = stream.device();
@@ -44,13 +58,14 @@ class Session final : public libkineto::IActivityProfilerSession {
             {stream.id(), stream.id(), device, concat("stream ", stream.id())}, start);
       }
       buffer_->emplace_activity(buffer_->span, ActivityType::CONCURRENT_KERNEL,
-                                std::string(span.name));
+                                safe_for_kineto(span.name));
       libkineto::GenericTraceActivity& activity = *buffer_->activities.back();
       activity.startTime = nanoseconds(span.start);
       activity.endTime = nanoseconds(span.end);
       activity.device = stream.device();
       activity.resource = stream.id();
       activity.linked = call(static_cast<std::int32_t>(span.caller));
+      activity.addMetadataQuoted("kind", std::string(kind_name(span.kind)));
       activity.addMetadata("device", stream.device());
       activity.addMetadata("stream", stream.id());
       activity.log(logger);
@@ -68,7 +83,7 @@ class Session final : public libkineto::IActivityProfilerSession {
  private:
   static constexpr std::int64_t kAfterTheHost = 5'000'000;  // Above any process id.
 
-  std::vector<Timeline::Span> spans_;
+  std::shared_ptr<Timeline> timeline_ = std::make_shared<Timeline>();
   std::unique_ptr<libkineto::CpuTraceBuffer> buffer_ =
       std::make_unique<libkineto::CpuTraceBuffer>();
 };

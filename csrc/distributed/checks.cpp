@@ -25,7 +25,7 @@ void check_reduction(const Transfer& transfer, at::ScalarType dtype) {
            " with HCCL.");
   }
   const bool widened =
-      !transfer.what.starts_with("reduce_scatter") && is_among(dtype, {at::kBool, at::kByte});
+      transfer.collective != Collective::kReduceScatter && is_among(dtype, {at::kBool, at::kByte});
   const bool newer =
       current_chip().family >= Family::k950 && is_among(dtype, {at::kUInt64, at::kDouble});
   if (!widened && !newer && !is_among(dtype, kFloats) &&

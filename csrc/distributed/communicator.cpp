@@ -47,9 +47,9 @@ Description describe(const Transfer& transfer, int peer) {
   return description;
 }
 
-// Empty if two ranks' descriptions for each other fit.
-std::string complaint(int first, const Description& of_first, int second,
-                      const Description& of_second) {
+// Says how two ranks' descriptions for each other differ; empty if they fit.
+std::string mismatch(int first, const Description& of_first, int second,
+                     const Description& of_second) {
   if (of_first.what != of_second.what) {
     return concat("rank ", first, " called ", of_first.what.data(), ", but rank ", second,
                   " called ", of_second.what.data());
@@ -186,14 +186,14 @@ void Communicator::agree(const Transfer& transfer, int channel) {
   exchange(sends, receives, channel);
   for (std::int64_t first = 0; first < count; ++first) {
     for (std::int64_t second = 0; second < count; ++second) {
-      const std::string found = complaint(ranks[first], table[first * count + second],
-                                          ranks[second], table[second * count + first]);
+      const std::string found = mismatch(ranks[first], table[first * count + second], ranks[second],
+                                         table[second * count + first]);
       if (!found.empty()) throw Disagreement(found + ".");
     }
   }
 }
 
-// With every rank but this one.
+// Starts the sends to, and the receives from, every rank but this one.
 Communicator::Pending Communicator::post(const ByRank& sends, const ByRank& receives, int channel) {
   Pending pending;
   for (int step = 1; step < size(); ++step) {

@@ -13,17 +13,35 @@ namespace softnpu {
 // A tensor for each rank; undefined where nothing goes to it or comes from it.
 using ByRank = std::vector<at::Tensor>;
 
+enum class Collective {
+  kBarrier,
+  kBroadcast,
+  kAllReduce,
+  kReduce,
+  kAllGather,
+  kGather,
+  kScatter,
+  kReduceScatter,
+  kAllToAll,
+  kSend,
+  kRecv,
+};
+
+// One rank's part in a collective, or in a send and its recv.
 struct Transfer {
-  std::string what;  // Alike on all ranks: "broadcast of float32 from rank 0".
+  Collective collective;
+  // Describes the call in messages, such as "broadcast from rank 0 (float32)". The ranks compare it
+  // to find out whether they made the same call.
+  std::string what;
   ByRank sends;
   ByRank receives;
   // If given, what the ranks send here is not received but reduced, into `reduced`.
   std::optional<c10d::ReduceOp::RedOpType> reduction;
   at::Tensor reduced;
-  // Instead of all those tensors, for an all-reduce.
+  // An all-reduce has this in place of `sends` and `receives`.
   at::Tensor input;
-  std::optional<int> peer;  // Only this rank takes part.
-  std::int64_t place = 0;   // Stands for the host and the device; 0 if none is used.
+  std::optional<int> peer;  // For a send or a recv, the one other rank that takes part.
+  std::int64_t place = 0;  // A hash of the host's name and the device's id; 0 if no device is used.
 };
 
 class Communicator {

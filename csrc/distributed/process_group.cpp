@@ -102,12 +102,12 @@ void ProcessGroupHccl::setTimeout(std::chrono::milliseconds timeout) {
 }
 
 void ProcessGroupHccl::shutdown() {
-  std::vector<const Lane*> used;
+  std::vector<const TransferQueue*> used;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [key, lane] : lanes_) used.push_back(&lane);
+    for (const auto& [key, queue] : queues_) used.push_back(&queue);
   }
-  for (const Lane* lane : used) lane->drain();
+  for (const TransferQueue* queue : used) queue->drain();
 }
 
 // Transfers never hold the caller's stream, so a batch only has to collect them.
@@ -123,10 +123,10 @@ Result ProcessGroupHccl::endCoalescing() {
   require(batch.to_self.size() == batch.from_self.size(), "Rank ", rank_, " sends ",
           batch.to_self.size(), " tensors to itself, but receives ", batch.from_self.size());
   std::vector<Ticket> parts;
-  for (const auto& [lane, ticket] : batch.latest) parts.push_back(ticket);
+  for (const auto& [queue, ticket] : batch.latest) parts.push_back(ticket);
   for (std::size_t index = 0; index < batch.to_self.size(); ++index) {
-    parts.push_back(launch("HcclSend",
-                           {.what = concat("send or recv from rank ", rank_, " to itself"),
+    parts.push_back(launch({.collective = Collective::kSend,
+                            .what = concat("send or recv from rank ", rank_, " to itself"),
                             .sends = to_one(rank_, batch.to_self[index]),
                             .receives = to_one(rank_, batch.from_self[index]),
                             .peer = rank_},
@@ -135,7 +135,7 @@ Result ProcessGroupHccl::endCoalescing() {
   return parts.empty() ? Result() : joined(parts);
 }
 
-// The batch's own work stands for it.
+// Returns no Work, because the one that endCoalescing returns covers this transfer.
 Result ProcessGroupHccl::keep_for_self(Tensors Batch::*list, const at::Tensor& tensor) {
   const std::lock_guard lock(mutex_);
   require(batch_.has_value(), "Rank ", rank_, " can be its own peer only in batch_isend_irecv");
@@ -143,8 +143,8 @@ Result ProcessGroupHccl::keep_for_self(Tensors Batch::*list, const at::Tensor& t
   return {};
 }
 
-ProcessGroupHccl::Ticket ProcessGroupHccl::launch(std::string_view task, Transfer transfer,
-                                                  Tensors results, std::optional<int> device) {
+ProcessGroupHccl::Ticket ProcessGroupHccl::launch(Transfer transfer, Tensors results,
+                                                  std::optional<int> device) {
   transfer.sends.resize(size_);
   transfer.receives.resize(size_);
   if (const at::Tensor first = check_transfer(transfer); first.defined()) {
@@ -153,15 +153,15 @@ ProcessGroupHccl::Ticket ProcessGroupHccl::launch(std::string_view task, Transfe
     transfer.what += concat(" (", name_of(first.scalar_type()), transfer.reduction ? ", " : "",
                             transfer.reduction ? name_of(*transfer.reduction) : "", ")");
   }
-  const LaneKey key(transfer.peer.value_or(-1),
-                    transfer.peer && transfer.sends.at(*transfer.peer).defined());
+  const QueueKey key(transfer.peer.value_or(-1),
+                     transfer.peer && transfer.sends.at(*transfer.peer).defined());
   const std::lock_guard lock(mutex_);
   if (!transfer.peer && !std::exchange(met_, true)) {
     const HostScope on_host;
     communicator_->meet(transfer.what);
   }
-  Ticket ticket = lanes_[key].launch(task, device.value_or(current_device()), communicator_,
-                                     std::move(transfer), std::move(results));
+  Ticket ticket = queues_[key].launch(device.value_or(current_device()), communicator_,
+                                      std::move(transfer), std::move(results));
   ++launched_;
   if (batch_) batch_->latest[key] = ticket;
   return ticket;
@@ -192,25 +192,26 @@ ByRank ProcessGroupHccl::equal_parts(const at::Tensor& whole, const at::Tensor& 
 Result ProcessGroupHccl::barrier(const c10d::BarrierOptions& options) {
   std::optional<int> device;
   if (!options.device_ids.empty()) device = static_cast<int>(options.device_ids.front());
-  return launch("HcclBarrier", {.what = "barrier"}, {}, device);
+  return launch({.collective = Collective::kBarrier, .what = "barrier"}, {}, device);
 }
 
 Result ProcessGroupHccl::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
   const at::Tensor tensor = contiguous(only(tensors));
-  Transfer transfer{.what = concat("broadcast from rank ", options.rootRank)};
+  Transfer transfer{.collective = Collective::kBroadcast,
+                    .what = concat("broadcast from rank ", options.rootRank)};
   if (rank_ == options.rootRank) {
     transfer.sends = to_all(tensor);
     transfer.sends[rank_].reset();
   } else {
     transfer.receives = to_one(options.rootRank, tensor);
   }
-  return launch("HcclBroadcast", std::move(transfer), tensors, tensor.device().index());
+  return launch(std::move(transfer), tensors, tensor.device().index());
 }
 
 ProcessGroupHccl::Ticket ProcessGroupHccl::all_reduce_one(const at::Tensor& tensor,
                                                           const c10d::ReduceOp& reduction) {
-  return launch("HcclAllReduce",
-                {.what = "all_reduce",
+  return launch({.collective = Collective::kAllReduce,
+                 .what = "all_reduce",
                  .reduction = reduction.op_,
                  .reduced = contiguous(tensor),
                  .input = premultiplied(tensor, reduction)},
@@ -229,8 +230,8 @@ Result ProcessGroupHccl::allreduce_coalesced(Tensors& tensors,
 
 Result ProcessGroupHccl::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
   const at::Tensor tensor = contiguous(only(tensors));
-  return launch("HcclReduce",
-                {.what = concat("reduce to rank ", options.rootRank),
+  return launch({.collective = Collective::kReduce,
+                 .what = concat("reduce to rank ", options.rootRank),
                  .sends = to_one(options.rootRank, premultiplied(tensor, options.reduceOp)),
                  .reduction = options.reduceOp.op_,
                  .reduced = rank_ == options.rootRank ? tensor : at::Tensor()},
@@ -239,8 +240,8 @@ Result ProcessGroupHccl::reduce(Tensors& tensors, const c10d::ReduceOptions& opt
 
 Result ProcessGroupHccl::allgather(TensorLists& outputs, Tensors& inputs,
                                    const c10d::AllgatherOptions& /*options*/) {
-  return launch("HcclAllGather",
-                {.what = "all_gather",
+  return launch({.collective = Collective::kAllGather,
+                 .what = "all_gather",
                  .sends = to_all(contiguous(only(inputs))),
                  .receives = one_each(only(outputs))},
                 only(outputs));
@@ -248,8 +249,8 @@ Result ProcessGroupHccl::allgather(TensorLists& outputs, Tensors& inputs,
 
 ProcessGroupHccl::Ticket ProcessGroupHccl::all_gather_one(const at::Tensor& output,
                                                           const at::Tensor& input) {
-  return launch("HcclAllGather",
-                {.what = "all_gather",
+  return launch({.collective = Collective::kAllGather,
+                 .what = "all_gather",
                  .sends = to_all(contiguous(input)),
                  .receives = equal_parts(output, input)},
                 {output});
@@ -271,8 +272,8 @@ Result ProcessGroupHccl::allgather_into_tensor_coalesced(
 Result ProcessGroupHccl::gather(TensorLists& outputs, Tensors& inputs,
                                 const c10d::GatherOptions& options) {
   const ByRank receives = rank_ == options.rootRank ? one_each(only(outputs)) : ByRank();
-  return launch("HcclGather",
-                {.what = concat("gather to rank ", options.rootRank),
+  return launch({.collective = Collective::kGather,
+                 .what = concat("gather to rank ", options.rootRank),
                  .sends = to_one(options.rootRank, contiguous(only(inputs))),
                  .receives = receives},
                 receives);
@@ -280,8 +281,8 @@ Result ProcessGroupHccl::gather(TensorLists& outputs, Tensors& inputs,
 
 Result ProcessGroupHccl::scatter(Tensors& outputs, TensorLists& inputs,
                                  const c10d::ScatterOptions& options) {
-  return launch("HcclScatter",
-                {.what = concat("scatter from rank ", options.rootRank),
+  return launch({.collective = Collective::kScatter,
+                 .what = concat("scatter from rank ", options.rootRank),
                  .sends = rank_ == options.rootRank ? one_each(only(inputs)) : ByRank(),
                  .receives = to_one(options.rootRank, contiguous(only(outputs)))},
                 outputs);
@@ -305,8 +306,8 @@ Result ProcessGroupHccl::reduce_scatter(Tensors& outputs, TensorLists& inputs,
         options.reduceOp);
   }
   const auto term = [&](const at::Tensor& part) { return premultiplied(part, options.reduceOp); };
-  return launch("HcclReduceScatter",
-                {.what = "reduce_scatter",
+  return launch({.collective = Collective::kReduceScatter,
+                 .what = "reduce_scatter",
                  .sends = c10::fmap(one_each(parts), term),
                  .reduction = options.reduceOp.op_,
                  .reduced = contiguous(output)},
@@ -316,8 +317,8 @@ Result ProcessGroupHccl::reduce_scatter(Tensors& outputs, TensorLists& inputs,
 ProcessGroupHccl::Ticket ProcessGroupHccl::reduce_scatter_one(const at::Tensor& output,
                                                               const at::Tensor& input,
                                                               const c10d::ReduceOp& reduction) {
-  return launch("HcclReduceScatter",
-                {.what = "reduce_scatter",
+  return launch({.collective = Collective::kReduceScatter,
+                 .what = "reduce_scatter",
                  .sends = equal_parts(premultiplied(input, reduction), output),
                  .reduction = reduction.op_,
                  .reduced = output},
@@ -344,8 +345,8 @@ Result ProcessGroupHccl::alltoall_base(at::Tensor& output, at::Tensor& input, Si
     c10d::checkSplitSizes(rows, contiguous(tensor), size_);
     return rows.empty() ? tensor.detach().tensor_split(size_) : tensor.detach().split(rows);
   };
-  return launch("HcclAlltoAll",
-                {.what = "all_to_all",
+  return launch({.collective = Collective::kAllToAll,
+                 .what = "all_to_all",
                  .sends = parts(input, input_rows),
                  .receives = parts(output, output_rows)},
                 {output});
@@ -353,8 +354,8 @@ Result ProcessGroupHccl::alltoall_base(at::Tensor& output, at::Tensor& input, Si
 
 Result ProcessGroupHccl::alltoall(Tensors& outputs, Tensors& inputs,
                                   const c10d::AllToAllOptions& /*options*/) {
-  return launch("HcclAlltoAll",
-                {.what = "all_to_all",
+  return launch({.collective = Collective::kAllToAll,
+                 .what = "all_to_all",
                  .sends = c10::fmap(one_each(inputs), contiguous),
                  .receives = c10::fmap(one_each(outputs), contiguous)},
                 outputs);
@@ -362,8 +363,8 @@ Result ProcessGroupHccl::alltoall(Tensors& outputs, Tensors& inputs,
 
 Result ProcessGroupHccl::send(Tensors& tensors, int peer, int /*tag*/) {
   if (peer == rank_) return keep_for_self(&Batch::to_self, only(tensors));
-  return launch("HcclSend",
-                {.what = concat("send or recv from rank ", rank_, " to rank ", peer),
+  return launch({.collective = Collective::kSend,
+                 .what = concat("send or recv from rank ", rank_, " to rank ", peer),
                  .sends = to_one(peer, contiguous(only(tensors))),
                  .peer = peer},
                 tensors);
@@ -371,8 +372,8 @@ Result ProcessGroupHccl::send(Tensors& tensors, int peer, int /*tag*/) {
 
 Result ProcessGroupHccl::recv(Tensors& tensors, int peer, int /*tag*/) {
   if (peer == rank_) return keep_for_self(&Batch::from_self, only(tensors));
-  return launch("HcclRecv",
-                {.what = concat("send or recv from rank ", peer, " to rank ", rank_),
+  return launch({.collective = Collective::kRecv,
+                 .what = concat("send or recv from rank ", peer, " to rank ", rank_),
                  .receives = to_one(peer, contiguous(only(tensors))),
                  .peer = peer},
                 tensors);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "distributed/checks.h"
-#include "distributed/lane.h"
+#include "distributed/transfer_queue.h"
 
 namespace softnpu {
 
@@ -16,7 +16,7 @@ class ProcessGroupHccl final : public c10d::Backend {
 
   struct Options : c10d::Backend::Options {
     Options() : c10d::Backend::Options("hccl") {}
-    // But for the config's group_name, these tune the chip's links and change nothing here.
+    // Except for the config's group_name, these tune the chip's links and change nothing here.
     HcclConfig hccl_config;
     std::chrono::milliseconds op_timeout = kNoTimeout;
     bool is_high_priority_stream = false;
@@ -74,17 +74,16 @@ class ProcessGroupHccl final : public c10d::Backend {
  private:
   using Ticket = c10::intrusive_ptr<StreamWork>;
 
-  using LaneKey = std::pair<int, bool>;  // The peer, or -1 for collectives, and whether it sends.
+  using QueueKey = std::pair<int, bool>;  // The peer, or -1 for collectives, and whether it sends.
 
   struct Batch {
-    std::map<LaneKey, Ticket> latest;
+    std::map<QueueKey, Ticket> latest;
     Tensors to_self;
     Tensors from_self;
   };
 
   Result keep_for_self(Tensors Batch::*list, const at::Tensor& tensor);
-  Ticket launch(std::string_view task, Transfer transfer, Tensors results,
-                std::optional<int> device = std::nullopt);
+  Ticket launch(Transfer transfer, Tensors results, std::optional<int> device = std::nullopt);
   Ticket all_reduce_one(const at::Tensor& tensor, const c10d::ReduceOp& reduction);
   Ticket all_gather_one(const at::Tensor& output, const at::Tensor& input);
   Ticket reduce_scatter_one(const at::Tensor& output, const at::Tensor& input,
@@ -100,7 +99,7 @@ class ProcessGroupHccl final : public c10d::Backend {
   const std::shared_ptr<Communicator> communicator_;
 
   std::mutex mutex_;
-  std::map<LaneKey, Lane> lanes_;
+  std::map<QueueKey, TransferQueue> queues_;
   bool met_ = false;
   std::optional<Batch> batch_;
   std::atomic<std::uint64_t> launched_ = 0;

@@ -1,10 +1,10 @@
-// Tells the race checker which line of the user's program is running.
+// Tells the runtime's observers which line of the user's program is running.
 
 #include <map>
 #include <string>
 
 #include "python/bindings.h"
-#include "runtime/checker.h"
+#include "runtime/observer.h"
 
 namespace py = pybind11;
 
@@ -52,7 +52,7 @@ const char* innermost_user_line() {
 }  // namespace
 
 void report_call_sites() {
-  Checker::set_site_hook(innermost_user_line);
+  set_site_hook(innermost_user_line);
 }
 
 }  // namespace softnpu

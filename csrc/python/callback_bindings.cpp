@@ -53,8 +53,10 @@ void launch_callback(const py::handle& stream, py::function function) {
       if (PyErr_Occurred() != nullptr) PyErr_WriteUnraisable(held.get());
     });
   };
-  Runtime::get().scheduler().launch(
-      target, {.name = "HostCallback", .body = call, .worker = kCallbackThread});
+  Runtime::get().scheduler().launch(target, {.name = "HostCallback",
+                                             .kind = TaskKind::kHostCallback,
+                                             .body = call,
+                                             .worker = kCallbackThread});
 }
 
 }  // namespace

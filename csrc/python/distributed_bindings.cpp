@@ -25,7 +25,7 @@ c10::intrusive_ptr<ProcessGroupHccl> connect(const py::object& store, int rank, 
 }  // namespace
 
 void bind_distributed(py::module_& module) {
-  module.def("drain_collectives", &Lane::drain_all);
+  module.def("drain_collectives", &TransferQueue::drain_all);
   py::module_ c10d = module.def_submodule("_distributed_c10d");
   py::class_<ProcessGroupHccl, c10d::Backend, c10::intrusive_ptr<ProcessGroupHccl>> group(
       c10d, "ProcessGroupHCCL");

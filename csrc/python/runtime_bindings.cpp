@@ -59,15 +59,30 @@ void bind_streams(py::module_& module) {
       });
 }
 
+// Task names and file names need not be valid UTF-8.
+py::object to_text(std::string_view bytes) {
+  return py::bytes(bytes.data(), bytes.size()).attr("decode")("utf-8", "replace");
+}
+
+py::tuple to_python(const TracedTask& task) {
+  py::list tensors;
+  for (const TaskTensor& tensor : task.tensors)
+    tensors.append(py::make_tuple(tensor.dtype, tensor.sizes, tensor.mode == Access::Mode::kWrite));
+  return py::make_tuple(to_text(task.name), task.device, task.stream, kind_name(task.kind), tensors,
+                        task.site != nullptr ? to_text(task.site) : py::object(py::none()));
+}
+
 void bind_trace(py::module_& module) {
-  py::class_<Trace>(module, "Trace")
-      .def(py::init())
-      .def("close", &Trace::close)
+  py::class_<Trace, std::shared_ptr<Trace>>(module, "Trace")
+      .def(py::init([] {
+        auto trace = std::make_shared<Trace>();
+        Observers::attach(trace);
+        return trace;
+      }))
+      .def("close", [](const Trace& trace) { Observers::detach(trace); })
       .def("take", [](Trace& trace) {
         py::list tasks;
-        for (const TracedTask& task : trace.take()) {
-          tasks.append(py::make_tuple(task.name, task.device, task.stream));
-        }
+        for (const TracedTask& task : trace.take()) tasks.append(to_python(task));
         return tasks;
       });
 }

@@ -21,7 +21,7 @@ struct Grid {
     result.start += bytes;
     return result;
   }
-  // The first of the outermost repeat.
+  // The first row along the outermost repeat.
   Grid row() const {
     Grid result = *this;
     result.extent -= (repeats.back().count - 1) * stride();

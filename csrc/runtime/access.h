@@ -1,25 +1,29 @@
 // The memory that a task touches, exactly.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
 #include "runtime/segment.h"
+#include "runtime/vector_clock.h"
 
 namespace softnpu {
 
-// One life of a block, from its allocation to its free. They exist only for the checker.
+// One life of a block, from its allocation to its free. The checker makes these and guards them.
 struct Allocation {
+  // On the checker's sequence of launches, allocations and frees.
+  std::uint64_t allocated_at = 0;
+  std::uint64_t freed_at = 0;  // 0 while it lives.
   bool in_graph_pool = false;
-  std::atomic<bool> touched = false;
-  std::atomic<std::uint64_t> freed_at = 0;  // On the checker's count of launches; 0 while it lives.
+  bool held_by_graphs = false;  // A graph that used it kept it from reuse when it was freed.
+  bool touched = false;
+  VectorClock awaited;  // The work that the allocator waits for before it reuses the memory.
 };
 
-// Runs of bytes: `bytes` from `start`, repeated along each of `repeats`, and all that again at each
-// of `offsets` if there are any.
+// The bytes of a strided view, or of the rows that an index picks from one: `bytes` from `start`,
+// repeated along each of `repeats`, and all that again at each of `offsets` if there are any.
 struct Footprint {
   struct Repeat {
     std::int64_t count;
@@ -27,10 +31,10 @@ struct Footprint {
     bool operator==(const Repeat& other) const = default;
   };
 
-  // From `start` to past the last byte.
+  // The distance from `start` to just past the last byte.
   std::int64_t extent() const;
   bool overlaps(const Footprint& other) const;
-  // May say no where the answer is yes.
+  // Whether all of `other` lies in this. It only recognises the simple cases.
   bool covers(const Footprint& other) const;
 
   const std::byte* start = nullptr;
@@ -42,9 +46,9 @@ struct Footprint {
 struct Access {
   enum class Mode { kRead, kWrite };
 
-  // Keeps the memory mapped, not allocated. Null for pageable host memory.
+  // Keeps the memory mapped, though it may be freed and reused. Null for pageable host memory.
   std::shared_ptr<const Segment> segment;
-  std::shared_ptr<Allocation> allocation;
+  std::shared_ptr<Allocation> allocation;  // Null unless the checker is on.
   Footprint footprint;
   Mode mode = Mode::kRead;
 };

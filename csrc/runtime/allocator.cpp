@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/error.h"
+#include "runtime/observer.h"
 
 namespace softnpu {
 namespace {
@@ -83,12 +84,15 @@ Block& Allocator::allocate(std::size_t bytes, const Stream* stream) {
 void Allocator::free(Block& block) {
   const std::lock_guard lock(mutex_);
   stats_.allocated.remove(block.pool, block.size);
-  if (block.allocation && block.holders.empty()) scheduler_.checker()->freed(*block.allocation);
-  if (block.other_uses.empty() && block.holders.empty()) return recycle(&block);
-  for (Position& use : block.other_uses) use = use.stream->end();
+  Observers::notify(&Observer::block_freed, block);
+  if (block.other_streams.empty() && block.holders.empty()) return recycle(&block);
   block.state = Block::State::kAwaitingStreams;
+  block.streams_behind = block.other_streams.size();
+  for (Stream* stream : block.other_streams)
+    pending_frees_[stream].push_back({stream->end().tasks, &block});
   std::erase_if(block.holders, [](const auto& pool) { return pool.expired(); });
-  (block.holders.empty() ? awaiting_streams_ : held_by_graphs_).push_back(&block);
+  if (!block.holders.empty()) held_by_graphs_.push_back(&block);
+  reclaim_if_unused(block);
 }
 
 void Allocator::record_stream(Block& block, Stream& stream) {
@@ -101,15 +105,12 @@ void Allocator::record_stream(Block& block, Stream& stream) {
     block.holders.emplace_back(pool);
     return;
   }
-  const auto same = [&](const Position& use) { return use.stream == &stream; };
-  if (std::none_of(block.other_uses.begin(), block.other_uses.end(), same)) {
-    block.other_uses.push_back({&stream});
-  }
+  if (std::ranges::count(block.other_streams, &stream) == 0) block.other_streams.push_back(&stream);
 }
 
 void Allocator::erase_stream(Block& block, const Stream& stream) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(block.other_uses, [&](const Position& use) { return use.stream == &stream; });
+  if (block.state == Block::State::kAllocated) std::erase(block.other_streams, &stream);
 }
 
 std::shared_ptr<const MemoryPool> Allocator::use_pool(std::shared_ptr<const MemoryPool> pool) {
@@ -134,7 +135,7 @@ void Allocator::poison(const Block& block, Stream* stream) {
                      start = block.start,
                      bytes = block.requested] { checker->poison(*allocation, start, bytes); };
   // The block's last owner may still have work queued on this stream.
-  stream != nullptr ? scheduler_.launch_unseen(*stream, {.name = "Poison", .body = fill}) : fill();
+  stream != nullptr ? scheduler_.launch_internal(*stream, "Poison", fill) : fill();
 }
 
 void Allocator::empty_cache() {
@@ -142,9 +143,8 @@ void Allocator::empty_cache() {
   ++stats_.synchronizations;
   forget_dead_pools();
   std::vector<Position> uses;
-  for (const Block* block : awaiting_streams_) {
-    uses.insert(uses.end(), block->other_uses.begin(), block->other_uses.end());
-  }
+  uses.reserve(pending_frees_.size());
+  for (const auto& [stream, frees] : pending_frees_) uses.push_back({stream, frees.back().tasks});
   lock.unlock();
   for (const Position& use : uses) scheduler_.wait_until_reached(use);
   lock.lock();
@@ -163,8 +163,9 @@ void Allocator::forget_dead_pools() {
     return;
   std::erase_if(held_by_graphs_, [&](Block* block) {
     std::erase_if(block->holders, [](const auto& pool) { return pool.expired(); });
-    if (block->holders.empty()) awaiting_streams_.push_back(block);
-    return block->holders.empty();
+    if (!block->holders.empty()) return false;
+    reclaim_if_unused(*block);
+    return true;
   });
   if (std::erase_if(graph_pools_, [](const auto& entry) { return entry.second.expired(); }) > 0) {
     recycle_finished();
@@ -236,10 +237,7 @@ Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
   split(*block, size);
   block->state = Block::State::kAllocated;
   block->requested = bytes;
-  if (scheduler_.checker() != nullptr) {
-    block->allocation = std::make_shared<Allocation>();
-    block->allocation->in_graph_pool = graph_pool != nullptr;
-  }
+  Observers::notify(&Observer::block_allocated, *block);
   stats_.allocated.add(pool, block->size);
   stats_.active.add(pool, block->size);
   stats_.requested.add(pool, bytes);
@@ -300,7 +298,7 @@ void Allocator::recycle(Block* block) {
   stats_.active.remove(block->pool, block->size);
   stats_.requested.remove(block->pool, block->requested);
   block->state = Block::State::kFree;
-  block->other_uses.clear();
+  block->other_streams.clear();
   if (block->next && block->next->state == Block::State::kFree) {
     remove_from_cache(*block->next);
     absorb_next(*block);
@@ -314,17 +312,20 @@ void Allocator::recycle(Block* block) {
 }
 
 void Allocator::recycle_finished() {
-  std::erase_if(awaiting_streams_, [&](Block* block) {
-    std::erase_if(block->other_uses, [&](const Position& use) {
-      if (!use.stream->reached(use.tasks)) return false;
-      if (Checker* checker = scheduler_.checker())
-        checker->waited_for(*use.stream, block->start, block->size);
-      return true;
-    });
-    if (!block->other_uses.empty()) return false;
-    recycle(block);
-    return true;
-  });
+  for (auto at = pending_frees_.begin(); at != pending_frees_.end();) {
+    auto& [stream, frees] = *at;
+    for (; !frees.empty() && stream->reached(frees.front().tasks); frees.pop_front()) {
+      --frees.front().block->streams_behind;
+      reclaim_if_unused(*frees.front().block);
+    }
+    at = frees.empty() ? pending_frees_.erase(at) : std::next(at);
+  }
+}
+
+void Allocator::reclaim_if_unused(Block& block) {
+  if (block.streams_behind > 0 || !block.holders.empty()) return;
+  Observers::notify(&Observer::block_reclaimed, block);
+  recycle(&block);
 }
 
 void Allocator::add_to_cache(Block& block) {

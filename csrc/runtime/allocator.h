@@ -10,6 +10,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -36,15 +37,16 @@ struct Block {
   std::size_t requested = 0;
   const Stream* stream = nullptr;
   Pool pool = Pool::kSmall;
-  std::uint64_t graph_pool = 0;
+  std::uint64_t graph_pool = 0;  // The id of its MemoryPool, or 0 if it is in none.
   State state = State::kFree;
-  std::vector<Position> other_uses;
-  std::vector<std::weak_ptr<const MemoryPool>> holders;
-  std::shared_ptr<Allocation> allocation;  // Its latest, if the checker is on.
+  std::vector<Stream*> other_streams;  // Those that record_stream has named.
+  std::size_t streams_behind = 0;      // After its free: how many of them may still use it.
+  std::vector<std::weak_ptr<const MemoryPool>> holders;  // The pools of the graphs that use it.
+  std::shared_ptr<Allocation> allocation;                // The latest, if the checker is on.
   Block* previous = nullptr;
   std::unique_ptr<Block> next;
 
-  // What clients see: tagged, unless this is host memory.
+  // The address that clients see, which is tagged unless this is host memory.
   void* address() const;
 };
 
@@ -64,14 +66,15 @@ class Allocator {
   void free(Block& block);
   // Keeps the block from reuse until `stream` has done all that is queued when it is freed.
   void record_stream(Block& block, Stream& stream);
-  // Takes that back, for a caller that has ordered the streams itself.
+  // Undoes record_stream, for a caller that has ordered the streams itself.
   void erase_stream(Block& block, const Stream& stream);
-  // Until called with null, this thread's device memory comes from the pool. Gives the one before.
+  // Makes this thread's device memory come from the pool, until it is called with null. Returns the
+  // pool that was in use before.
   static std::shared_ptr<const MemoryPool> use_pool(std::shared_ptr<const MemoryPool> pool);
   // The block, in any state, that contains the address; null if there is none.
   Block* find(const void* address);
-  // An access to that block, with no footprint yet. Unlike the block, it stays valid while others
-  // allocate and free.
+  // An Access with that block's segment and allocation, for the caller to complete. Unlike the
+  // block, it stays valid while other threads allocate and free.
   Access access_at(const void* address);
   // If the checker is on, fills a new block with NaN.
   void poison(const Block& block, Stream* stream);
@@ -87,7 +90,7 @@ class Allocator {
   void set_limit(std::size_t bytes);
   std::size_t limit();
 
-  // Shows `visit` the first block of each segment. It must not call the allocator.
+  // Calls `visit` with the first block of each segment. It must not call the allocator.
   void for_each_segment(const std::function<void(const Block&)>& visit);
   MemoryStats stats();
   void reset_peak_stats();
@@ -98,6 +101,12 @@ class Allocator {
     bool operator()(const Block* left, const Block* right) const;
   };
 
+  // A freed block that one stream may use until it has finished this many tasks.
+  struct PendingFree {
+    std::uint64_t tasks;
+    Block* block;
+  };
+
   Block* try_allocate(std::size_t bytes, const Stream* stream);
   Block* take_cached(Block& wanted);
   Block* map_segment(const Block& wanted);
@@ -106,6 +115,7 @@ class Allocator {
   void split(Block& block, std::size_t size);
   void recycle(Block* block);
   void recycle_finished();
+  void reclaim_if_unused(Block& block);
   void add_to_cache(Block& block);
   void remove_from_cache(Block& block);
   Block* block_at(const void* address);
@@ -119,7 +129,8 @@ class Allocator {
   std::size_t limit_;
   std::map<const std::byte*, std::unique_ptr<Block>> segments_;  // The first block of each.
   std::set<Block*, BestFitOrder> cache_;
-  std::vector<Block*> awaiting_streams_;
+  // Each queue is in its stream's order, so only the front has to be looked at.
+  std::map<Stream*, std::deque<PendingFree>> pending_frees_;
   std::vector<Block*> held_by_graphs_;
   std::map<std::uint64_t, std::weak_ptr<const MemoryPool>> graph_pools_;
   std::uint64_t dead_pools_seen_ = 0;

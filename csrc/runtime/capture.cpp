@@ -33,7 +33,7 @@ Capture::Capture(Device& device, Scheduler& scheduler, Stream& origin,
                   "Cannot begin a capture during NPU graph capture: ", origin.label(),
                   " is already being captured or updated, and captures cannot be nested.");
     }
-    lane_of(origin);
+    branch_of(origin);
   }
   const std::lock_guard lock(open_captures().mutex);
   open_captures().all.push_back(this);
@@ -49,8 +49,8 @@ void Capture::detach() {
     std::erase(open_captures().all, this);
   }
   const Scheduler::Lock lock = scheduler_.lock();
-  for (const Lane& lane : lanes_) {
-    if (lane.stream->recorder == this) lane.stream->recorder = nullptr;
+  for (const CapturedStream& captured : streams_) {
+    if (captured.stream->recorder == this) captured.stream->recorder = nullptr;
   }
   // Replays use signals of their own, so outside the graph these events count as complete.
   for (const auto& [signal, clock] : std::exchange(events_, {})) {
@@ -60,7 +60,7 @@ void Capture::detach() {
 }
 
 void Capture::check_blocking_copy(const Stream* stream) {
-  // The wait for the stream has the better complaint.
+  // On a captured stream, the synchronise that follows throws a more precise error.
   if (stream != nullptr && stream->recorder != nullptr) return;
   const std::lock_guard lock(open_captures().mutex);
   for (const Capture* capture : open_captures().all) {
@@ -77,14 +77,14 @@ void Capture::check_blocking_copy(const Stream* stream) {
   }
 }
 
-std::size_t Capture::lane_of(Stream& stream) {
-  for (std::size_t index = 0; index < lanes_.size(); ++index) {
-    if (lanes_[index].stream == &stream) return index;
+std::size_t Capture::branch_of(Stream& stream) {
+  for (std::size_t index = 0; index < streams_.size(); ++index) {
+    if (streams_[index].stream == &stream) return index;
   }
-  graph_->lanes_.push_back({stream.id(), &graph_->device_.acquire_stream()});
-  lanes_.push_back({&stream});
+  graph_->branches_.push_back({stream.id(), &graph_->device_.acquire_stream()});
+  streams_.push_back({&stream});
   stream.recorder = this;
-  return lanes_.size() - 1;
+  return streams_.size() - 1;
 }
 
 void Capture::record(Stream& stream, Task& task) {
@@ -92,71 +92,75 @@ void Capture::record(Stream& stream, Task& task) {
     throw Error(ErrorCode::kNotSupported, stream.label(),
                 " cannot wait for an event of another capture.");
   }
-  const std::size_t index = lane_of(stream);
-  Lane& lane = lanes_[index];
+  const std::size_t index = branch_of(stream);
+  CapturedStream& captured = streams_[index];
   const bool is_event = task.awaits || task.raises;
-  if (lane.in_group && (is_event || task.worker != kExecutor)) {
+  if (captured.in_group && !is_operator(task.kind)) {
     throw Error(ErrorCode::kNotSupported, "A task group can hold only operators, not ", task.name,
                 ".");
   }
-  if (is_event || (!lane.pending.empty() && lane.pending.back().worker != task.worker))
+  if (is_event || (!captured.pending.empty() && captured.pending.back().worker != task.worker))
     flush(index);
-  if (!task.raises || task.raises->lowered_by_wait) ++lane.clock[index];
-  if (!is_event) return lane.pending.push_back(std::move(task));
+  if (!task.raises || task.raises->lowered_by_wait) ++captured.clock[index];
+  if (!is_event) return captured.pending.push_back(std::move(task));
 
   if (const auto event = events_.find(task.awaits); event != events_.end()) {
     for (const auto& [other, steps] : event->second)
-      lane.clock[other] = std::max(lane.clock[other], steps);
+      captured.clock[other] = std::max(captured.clock[other], steps);
   }
   if (task.raises && !task.raises->lowered_by_wait) {
     task.raises->capture = this;
-    events_[task.raises] = lane.clock;
+    events_[task.raises] = captured.clock;
   }
   graph_->nodes_.push_back({index, std::move(task)});
 }
 
-void Capture::flush(std::size_t lane, std::shared_ptr<TaskGroup> group) {
-  std::vector<Task>& pending = lanes_[lane].pending;
+void Capture::flush(std::size_t branch, std::shared_ptr<TaskGroup> group) {
+  std::vector<Task>& pending = streams_[branch].pending;
   const bool marked = group != nullptr;
   if (pending.empty() && !marked) return;
   if (!marked) group = std::make_shared<TaskGroup>();
   const Worker worker = pending.empty() ? kExecutor : pending.front().worker;
   group->replace(std::make_shared<const std::vector<Task>>(std::exchange(pending, {})));
-  graph_->nodes_.push_back(
-      {lane, {.name = "TaskGroup", .worker = worker, .group = std::move(group)}, marked});
+  graph_->nodes_.push_back({branch,
+                            {.name = "TaskGroup",
+                             .kind = TaskKind::kInternal,
+                             .worker = worker,
+                             .group = std::move(group)},
+                            marked});
 }
 
 void Capture::begin_group(Stream& stream) {
   const Scheduler::Lock lock = scheduler_.lock();
-  const std::size_t lane = lane_of(stream);
-  if (std::exchange(lanes_[lane].in_group, true)) {
+  const std::size_t branch = branch_of(stream);
+  if (std::exchange(streams_[branch].in_group, true)) {
     throw Error(ErrorCode::kNotSupported, "Task groups cannot be nested.");
   }
-  flush(lane);
+  flush(branch);
 }
 
 std::shared_ptr<MarkedGroup> Capture::end_group(Stream& stream) {
   const Scheduler::Lock lock = scheduler_.lock();
-  const std::size_t lane = lane_of(stream);
-  if (!std::exchange(lanes_[lane].in_group, false)) {
+  const std::size_t branch = branch_of(stream);
+  if (!std::exchange(streams_[branch].in_group, false)) {
     throw Error(ErrorCode::kBadValue, "No task group was begun on ", stream.label(), ".");
   }
   auto group = std::make_shared<MarkedGroup>();
-  flush(lane, {group, &group->tasks});
+  flush(branch, {group, &group->tasks});
   return group;
 }
 
 std::unique_ptr<Graph> Capture::finish() {
   detach();
-  for (std::size_t index = 0; index < lanes_.size(); ++index) {
-    Lane& lane = lanes_[index];
-    if (lane.in_group) {
+  for (std::size_t index = 0; index < streams_.size(); ++index) {
+    CapturedStream& captured = streams_[index];
+    if (captured.in_group) {
       throw Error(ErrorCode::kBadValue, "The capture ended inside a task group on ",
-                  lane.stream->label(), ".");
+                  captured.stream->label(), ".");
     }
-    if (lanes_.front().clock[index] < lane.clock[index]) {
+    if (streams_.front().clock[index] < captured.clock[index]) {
       throw Error(ErrorCode::kDeviceFault, "NPU function error: error code is 107025, ",
-                  lane.stream->label(),
+                  captured.stream->label(),
                   " is not joined to the original stream. Before the capture ends, ",
                   origin().label(), " must wait for it.");
     }

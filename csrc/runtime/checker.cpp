@@ -3,6 +3,8 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/allocator.h"
+
 namespace softnpu {
 namespace {
 
@@ -12,7 +14,6 @@ struct Narrowing {
   Footprint actual;
 };
 
-std::atomic<Checker::SiteHook> site_hook = nullptr;
 thread_local std::vector<Narrowing> narrowings;
 thread_local const Stream* running_here = nullptr;  // The stream whose task this thread is in.
 
@@ -35,9 +36,7 @@ std::string describe_race(const PastAccess& first, const PastAccess& second) {
         "the host must wait for ", (first.stream != nullptr ? first : second).stream->label(),
         " before it uses that memory: synchronize the stream, or an event recorded on it");
   } else if (reused) {
-    const bool first_is_older = first.allocation->freed_at != 0 &&
-                                (second.allocation->freed_at == 0 ||
-                                 first.allocation->freed_at <= second.allocation->freed_at);
+    const bool first_is_older = first.allocation->allocated_at < second.allocation->allocated_at;
     cure = concat(
         "a tensor was freed and its memory reused: before freeing it, call record_stream with ",
         (first_is_older ? first : second).stream->label(), ", or wait for that stream");
@@ -49,144 +48,195 @@ std::string describe_race(const PastAccess& first, const PastAccess& second) {
                 describe(first), describe(second), "\nMissing: ", cure, ".");
 }
 
+bool was_freed_before(const Allocation* allocation, const Task& replay) {
+  return allocation != nullptr && !allocation->in_graph_pool && !allocation->held_by_graphs &&
+         allocation->freed_at != 0 && allocation->freed_at <= replay.origin.number;
+}
+
+std::string describe_use_after_free(const Stream& stream, const Task& replay, const Task& step) {
+  return concat("softnpu found a race: a graph uses memory that was freed before its replay.\n  ",
+                step.name, " was captured", place(step.origin.site),
+                "\n  the graph is replayed on ", stream.label(), place(replay.origin.site),
+                "\nMissing: a reference to that tensor for as long as the graph is replayed.");
+}
+
+// Each narrowing applies to one access.
+Footprint take_narrowed(const Access& access) {
+  const auto found = std::ranges::find_if(narrowings, [&](const Narrowing& one) {
+    return one.declared == access.footprint.start && one.mode == access.mode;
+  });
+  if (found == narrowings.end()) return access.footprint;
+  Footprint actual = std::move(found->actual);
+  narrowings.erase(found);
+  return actual;
+}
+
+bool conflict(const PastAccess& past, const PastAccess& now) {
+  const bool reclaimed_between =
+      past.reclaimed_at != 0 && now.allocation && past.reclaimed_at < now.allocation->allocated_at;
+  return !reclaimed_between &&
+         (past.mode == Access::Mode::kWrite || now.mode == Access::Mode::kWrite) &&
+         now.footprint.overlaps(past.footprint);
+}
+
 }  // namespace
-
-void Checker::set_site_hook(SiteHook hook) {
-  site_hook = hook;
-}
-
-const char* Checker::site() {
-  const SiteHook hook = site_hook;
-  return hook != nullptr ? hook() : nullptr;
-}
 
 void Checker::narrow(const std::byte* declared, Access::Mode mode, Footprint actual) {
   narrowings.push_back({declared, mode, std::move(actual)});
 }
 
+void Checker::Actor::tick() {
+  clock.tick(number);
+  snapshot = nullptr;
+}
+
+void Checker::Actor::join(const VectorClock& other) {
+  clock.join(other);
+  snapshot = nullptr;
+}
+
+void Checker::Actor::pass_frees_until(std::uint64_t time) {
+  for (; !frees.empty() && frees.front()->freed_at <= time; frees.pop_front())
+    frees.front()->awaited.join(clock);
+}
+
 Checker::Actor& Checker::actor_of(const Stream& stream) {
-  return streams_.try_emplace(&stream, Actor{&stream, streams_.size() + 1}).first->second;
+  Actor*& actor = by_stream_[&stream];
+  if (actor == nullptr) {
+    actor = &actors_.emplace_back();
+    actor->stream = &stream;
+    actor->number = actors_.size() - 1;
+  }
+  return *actor;
 }
 
 Checker::Actor& Checker::caller() {
-  return running_here != nullptr ? actor_of(*running_here) : host_;
+  return running_here != nullptr ? actor_of(*running_here) : actors_.front();
 }
 
-void Checker::launched(Task& task, const char* site) {
+void Checker::task_launched(const Stream& /*stream*/, Task& task) {
   const std::lock_guard lock(mutex_);
   Actor& launcher = caller();
   if (!launcher.snapshot) launcher.snapshot = std::make_shared<const VectorClock>(launcher.clock);
-  task.origin = {launcher.snapshot, site, ++launches_};
+  task.origin.clock = launcher.snapshot;
+  task.origin.number = ++time_;
 }
 
-void Checker::starting(const Stream& stream, const Task& task) {
+void Checker::task_starting(const Stream& stream, const Task& task) {
   const std::lock_guard lock(mutex_);
   Actor& actor = actor_of(stream);
-  actor.clock.join(*task.origin.clock);
-  if (task.awaits) actor.clock.join(task.awaits->clock);
-  actor.clock.tick(actor.number);
-  actor.snapshot = nullptr;
+  // The allocator waits only for what was launched before a free, which excludes this task.
+  actor.pass_frees_until(task.origin.number);
+  actor.join(*task.origin.clock);
+  if (task.awaits) actor.join(task.awaits->clock);
+  actor.tick();
   for (const Access& access : task.accesses) {
     if (access.allocation) access.allocation->touched = true;
   }
   if (task.worker == kCallbackThread) running_here = &stream;
 }
 
-void Checker::ran(const Stream& stream, const Task& task, const Task& step) {
+void Checker::step_finished(const Stream& stream, const Task& task, const Task& step) {
   const std::lock_guard lock(mutex_);
   Actor& actor = actor_of(stream);
   // What a callback launched comes after the steps so far, and not after later ones.
-  actor.clock.tick(actor.number);
-  actor.snapshot = nullptr;
+  actor.tick();
   for (const Access& access : step.accesses) {
-    const Allocation* allocation = access.allocation.get();
-    if (task.group && allocation != nullptr && !allocation->in_graph_pool &&
-        allocation->freed_at != 0 && allocation->freed_at <= task.origin.number &&
-        report_.empty()) {
-      report_ =
-          concat("softnpu found a race: a graph uses memory that was freed before its replay.\n  ",
-                 step.name, " was captured", place(step.origin.site),
-                 "\n  the graph is replayed on ", stream.label(), place(task.origin.site),
-                 "\nMissing: a reference to that tensor for as long as the graph is replayed.");
-    }
-    const auto narrowed = std::ranges::find_if(narrowings, [&](const Narrowing& one) {
-      return one.declared == access.footprint.start && one.mode == access.mode;
-    });
-    check(actor, step.name, step.origin.site, access,
-          narrowed != narrowings.end() ? narrowed->actual : access.footprint);
-    if (narrowed != narrowings.end()) narrowings.erase(narrowed);
+    if (access.allocation) access.allocation->touched = true;
+    if (task.origin.replayed && was_freed_before(access.allocation.get(), task) && report_.empty())
+      report_ = describe_use_after_free(stream, task, step);
+    check(actor, {.footprint = take_narrowed(access),
+                  .mode = access.mode,
+                  .segment = access.segment,
+                  .allocation = access.allocation,
+                  .task = step.name,
+                  .site = step.origin.site,
+                  .replayed = task.origin.replayed});
   }
   narrowings.clear();
 }
 
-void Checker::finished(const Stream& stream, const Task& task) {
+void Checker::task_finished(const Stream& stream, const Task& task) {
   if (task.worker == kCallbackThread) running_here = nullptr;
   const std::lock_guard lock(mutex_);
   if (task.raises) task.raises->clock.join(actor_of(stream).clock);
 }
 
-void Checker::observed(const Stream& stream, bool all_idle) {
+void Checker::stream_synchronized(const Stream& stream, bool all_idle) {
   const std::lock_guard lock(mutex_);
-  // A stream that has run nothing has nothing to tell.
-  if (const auto found = streams_.find(&stream); found != streams_.end()) {
-    caller().clock.join(found->second.clock);
-    caller().snapshot = nullptr;
-  }
-  if (all_idle) settled_ = host_.clock;
+  if (const auto found = by_stream_.find(&stream); found != by_stream_.end())
+    caller().join(found->second->clock);
+  if (!all_idle) return;
+  // Every task that has yet to run comes after all that the host has waited for.
+  for (Actor& actor : actors_) actor.history.forget_until(actors_.front().clock[actor.number]);
 }
 
-void Checker::observed(const Signal& signal) {
+void Checker::signal_synchronized(const Signal& signal) {
   const std::lock_guard lock(mutex_);
-  caller().clock.join(signal.clock);
-  caller().snapshot = nullptr;
+  caller().join(signal.clock);
 }
 
 void Checker::host_touched(std::string_view operation, const Access& access) {
-  const char* where = site();
+  const char* site = user_site();
   const std::lock_guard lock(mutex_);
   Actor& actor = caller();
-  actor.clock.tick(actor.number);
-  actor.snapshot = nullptr;
-  check(actor, operation, where, access, access.footprint);
-}
-
-void Checker::check(const Actor& actor, std::string_view task, const char* site,
-                    const Access& access, const Footprint& footprint) {
+  actor.tick();
   if (access.allocation) access.allocation->touched = true;
-  if (!access.segment || footprint.bytes == 0) return;
-  PastAccess now{footprint,
-                 access.mode,
-                 access.segment,
-                 access.allocation,
-                 actor.stream,
-                 actor.number,
-                 actor.clock[actor.number],
-                 task,
-                 site};
-  const bool writes = access.mode == Access::Mode::kWrite;
-  history_.visit(footprint.start, footprint.extent(), [&](const PastAccess& past) {
-    const bool wrote = past.mode == Access::Mode::kWrite;
-    // Whatever would race with an earlier access that this one covers, races with this one too.
-    if (past.step <= actor.clock[past.actor]) {
-      return past.step <= settled_[past.actor] ||
-             ((writes || !wrote) && footprint.covers(past.footprint));
-    }
-    const bool races = (writes || wrote) && footprint.overlaps(past.footprint);
-    if (races && report_.empty()) report_ = describe_race(past, now);
-    return races;
-  });
-  history_.add(std::move(now));
+  check(actor, {.footprint = access.footprint,
+                .mode = access.mode,
+                .segment = access.segment,
+                .allocation = access.allocation,
+                .task = operation,
+                .site = site});
 }
 
-void Checker::freed(Allocation& allocation) {
-  const std::lock_guard lock(mutex_);
-  allocation.freed_at = ++launches_;
+void Checker::check(Actor& actor, PastAccess now) {
+  if (now.segment.expired() || now.footprint.bytes == 0) return;
+  now.stream = actor.stream;
+  now.step = actor.clock[actor.number];
+  // An access that has raced is forgotten, so that one mistake is reported once.
+  const std::function<bool(PastAccess&)> races = [&](const PastAccess& past) {
+    if (!conflict(past, now)) return false;
+    if (report_.empty()) report_ = describe_race(past, now);
+    return true;
+  };
+  for (Actor& other : actors_) other.history.visit(now.footprint, actor.clock[other.number], races);
+  actor.history.add(std::move(now));
 }
 
-void Checker::waited_for(const Stream& stream, const std::byte* start, std::size_t bytes) {
+void Checker::block_allocated(Block& block) {
   const std::lock_guard lock(mutex_);
-  history_.visit(start, static_cast<std::int64_t>(bytes),
-                 [&](const PastAccess& past) { return past.stream == &stream; });
+  block.allocation = std::make_shared<Allocation>(
+      Allocation{.allocated_at = ++time_, .in_graph_pool = block.graph_pool != 0});
+}
+
+void Checker::block_freed(const Block& block) {
+  const std::lock_guard lock(mutex_);
+  block.allocation->freed_at = ++time_;
+  block.allocation->held_by_graphs = !block.holders.empty();
+  for (const Stream* stream : block.other_streams)
+    actor_of(*stream).frees.push_back(block.allocation);
+}
+
+// The accesses are marked and not forgotten, because a task of the freed tensor that has yet to run
+// can still race with them.
+void Checker::block_reclaimed(const Block& block) {
+  const std::lock_guard lock(mutex_);
+  Allocation& allocation = *block.allocation;
+  for (const Stream* stream : block.other_streams)
+    actor_of(*stream).pass_frees_until(allocation.freed_at);
+  const Footprint bytes{block.start, block.size};
+  const std::uint64_t now = ++time_;
+  for (Actor& actor : actors_) {
+    // What the host has waited for comes before any later allocation anyway.
+    actor.history.visit(bytes, actors_.front().clock[actor.number], [&](PastAccess& past) {
+      const bool awaited = past.step <= allocation.awaited[actor.number] ||
+                           (past.replayed && allocation.held_by_graphs);
+      if (awaited && past.reclaimed_at == 0 && bytes.overlaps(past.footprint))
+        past.reclaimed_at = now;
+      return false;
+    });
+  }
 }
 
 void Checker::poison(const Allocation& allocation, std::byte* start, std::size_t bytes) {
@@ -202,7 +252,16 @@ std::string Checker::take_report() {
 
 std::size_t Checker::remembered() {
   const std::lock_guard lock(mutex_);
-  return history_.size();
+  std::size_t total = 0;
+  for (const Actor& actor : actors_) total += actor.history.size();
+  return total;
+}
+
+std::uint64_t Checker::entries_examined() {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t total = 0;
+  for (const Actor& actor : actors_) total += actor.history.entries_examined();
+  return total;
 }
 
 }  // namespace softnpu

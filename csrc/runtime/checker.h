@@ -5,71 +5,77 @@
 // event hands its recorder's to its waiters, and a synchronise hands a stream's to the host. Host
 // threads share one clock, since they order themselves by means that no backend sees; a callback
 // uses its stream's. A task is checked when it runs, which is when a graph's updates and a
-// scatter's indices are known. Every method may be called from any thread.
+// scatter's indices are known.
+//
+// record_stream orders less than a synchronise does: what the recorded streams had done or waited
+// for at the free comes before later allocations of those bytes, and before nothing else.
+//
+// Every method may be called from any thread.
 #pragma once
 
+#include <deque>
 #include <mutex>
 #include <string>
 #include <unordered_map>
 
 #include "runtime/access_history.h"
-#include "runtime/stream.h"
+#include "runtime/observer.h"
 #include "runtime/vector_clock.h"
 
 namespace softnpu {
 
-class Checker {
+class Checker final : public Observer {
  public:
-  // Gives the caller's place in the user's program as text that lives for ever, or null.
-  using SiteHook = const char* (*)();
-  static void set_site_hook(SiteHook hook);
-  // Hold no lock: the hook may wait for an interpreter's.
-  static const char* site();
+  Checker() { actors_.emplace_back(); }
 
-  // For a body whose data decides what it touches: of its access that starts at `declared`, it
-  // touches only `actual`.
+  // A body whose data decides what it touches calls this: of its declared access that starts at
+  // `declared`, it has touched only `actual`.
   static void narrow(const std::byte* declared, Access::Mode mode, Footprint actual);
 
-  // The scheduler reports a task's life in this order. `step` is the task, or one of its group.
-  void launched(Task& task, const char* site);
-  void starting(const Stream& stream, const Task& task);
-  void ran(const Stream& stream, const Task& task, const Task& step);
-  void finished(const Stream& stream, const Task& task);
-
-  // The caller has seen that work end. If `all_idle`, no task is queued or running.
-  void observed(const Stream& stream, bool all_idle);
-  void observed(const Signal& signal);
-  void host_touched(std::string_view operation, const Access& access);
-
-  void freed(Allocation& allocation);
-  // The allocator has waited for the stream's use of these bytes.
-  void waited_for(const Stream& stream, const std::byte* start, std::size_t bytes);
   // Fills new memory with NaN, unless a task has used it by now.
   void poison(const Allocation& allocation, std::byte* start, std::size_t bytes);
-
   // The first race since the last call; empty if there was none.
   std::string take_report();
+  // The totals of the histories' size() and entries_examined().
   std::size_t remembered();
+  std::uint64_t entries_examined();
+
+  Details wanted_details() const override { return {.sites = true}; }
+  void task_launched(const Stream& stream, Task& task) override;
+  void task_starting(const Stream& stream, const Task& task) override;
+  void step_finished(const Stream& stream, const Task& task, const Task& step) override;
+  void task_finished(const Stream& stream, const Task& task) override;
+  void stream_synchronized(const Stream& stream, bool all_idle) override;
+  void signal_synchronized(const Signal& signal) override;
+  void host_touched(std::string_view operation, const Access& access) override;
+  void block_allocated(Block& block) override;
+  void block_freed(const Block& block) override;
+  void block_reclaimed(const Block& block) override;
 
  private:
+  // A stream, or the host.
   struct Actor {
+    void tick();
+    void join(const VectorClock& other);
+    // Gives the clock to the freed allocations that wait for this stream and were freed by `time`.
+    void pass_frees_until(std::uint64_t time);
+
     const Stream* stream = nullptr;
     std::size_t number = 0;
     VectorClock clock;
     std::shared_ptr<const VectorClock> snapshot;  // Of `clock`, if it has not changed since.
+    AccessHistory history;
+    std::deque<std::shared_ptr<Allocation>> frees;  // Oldest first.
   };
 
   Actor& actor_of(const Stream& stream);
   Actor& caller();
-  void check(const Actor& actor, std::string_view task, const char* site, const Access& access,
-             const Footprint& footprint);
+  void check(Actor& actor, PastAccess now);
 
   std::mutex mutex_;
-  Actor host_;
-  std::unordered_map<const Stream*, Actor> streams_;
-  VectorClock settled_;  // Every task that has yet to run comes after this.
-  AccessHistory history_;
-  std::uint64_t launches_ = 0;
+  std::deque<Actor> actors_;  // By number; the host is the first.
+  std::unordered_map<const Stream*, Actor*> by_stream_;
+  std::uint64_t time_ = 0;  // Counts launches, allocations and frees.
   std::string report_;
 };
 

@@ -1,8 +1,27 @@
 #include "runtime/chrome_trace.h"
 
 #include <iomanip>
+#include <string>
 
 namespace softnpu {
+namespace {
+
+// Users can name their own tasks, so a name may hold any character.
+std::string json_string(std::string_view text) {
+  constexpr std::string_view kHexDigits = "0123456789abcdef";
+  std::string quoted = "\"";
+  for (const char character : text) {
+    const auto code = static_cast<unsigned char>(character);
+    if (code < ' ' || character == '"' || character == '\\') {
+      quoted.append("\\u00").append({kHexDigits[code / 16], kHexDigits[code % 16]});
+    } else {
+      quoted += character;
+    }
+  }
+  return quoted + '"';
+}
+
+}  // namespace
 
 ChromeTrace::ChromeTrace(std::ostream& out) : out_(out) {
   out_ << std::fixed << std::setprecision(1) << R"({"traceEvents": [)";
@@ -12,22 +31,22 @@ ChromeTrace::~ChromeTrace() {
   out_ << "\n]}\n";
 }
 
-std::ostream& ChromeTrace::begin(Lane lane, char phase, std::string_view name) {
+std::ostream& ChromeTrace::begin(Track track, char phase, std::string_view name) {
   return out_ << (events_++ > 0 ? ",\n" : "\n") << R"({"ph": ")" << phase << R"(", "name": )"
-              << std::quoted(name) << R"(, "pid": )" << lane.device << R"(, "tid": )"
-              << lane.stream;
+              << json_string(name) << R"(, "pid": )" << track.device << R"(, "tid": )"
+              << track.stream;
 }
 
-void ChromeTrace::name_lane(Lane lane) {
-  begin(lane, 'M', "process_name") << R"(, "args": {"name": "npu:)" << lane.device << "\"}}";
-  begin(lane, 'M', "thread_name") << R"(, "args": {"name": "stream )" << lane.stream << "\"}}";
+void ChromeTrace::name_track(Track track) {
+  begin(track, 'M', "process_name") << R"(, "args": {"name": "npu:)" << track.device << "\"}}";
+  begin(track, 'M', "thread_name") << R"(, "args": {"name": "stream )" << track.stream << "\"}}";
 }
 
-void ChromeTrace::slice(Lane lane, std::string_view name, double start, double duration) {
-  begin(lane, 'X', name) << R"(, "ts": )" << start << R"(, "dur": )" << duration << '}';
+void ChromeTrace::slice(Track track, std::string_view name, double start, double duration) {
+  begin(track, 'X', name) << R"(, "ts": )" << start << R"(, "dur": )" << duration << '}';
 }
 
-void ChromeTrace::arrow(Lane from, double from_time, Lane to, double to_time) {
+void ChromeTrace::arrow(Track from, double from_time, Track to, double to_time) {
   const int id = events_;
   begin(from, 's', "wait") << R"(, "cat": "event", "id": )" << id << R"(, "ts": )" << from_time
                            << '}';

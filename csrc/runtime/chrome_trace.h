@@ -8,7 +8,8 @@ namespace softnpu {
 
 class ChromeTrace {
  public:
-  struct Lane {
+  // One row of the picture.
+  struct Track {
     int device;
     int stream;
   };
@@ -18,14 +19,13 @@ class ChromeTrace {
   ChromeTrace(const ChromeTrace&) = delete;
   ChromeTrace& operator=(const ChromeTrace&) = delete;
 
-  void name_lane(Lane lane);
-  // The name is one of ours, and needs no escaping.
-  void slice(Lane lane, std::string_view name, double start, double duration);
-  // Between the slices that contain these times.
-  void arrow(Lane from, double from_time, Lane to, double to_time);
+  void name_track(Track track);
+  void slice(Track track, std::string_view name, double start, double duration);
+  // Draws an arrow between the slices that contain these times.
+  void arrow(Track from, double from_time, Track to, double to_time);
 
  private:
-  std::ostream& begin(Lane lane, char phase, std::string_view name);
+  std::ostream& begin(Track track, char phase, std::string_view name);
 
   std::ostream& out_;
   int events_ = 0;

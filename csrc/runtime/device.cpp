@@ -43,8 +43,12 @@ Stream& Device::stream(std::int64_t id) {
   return acquired_[id - kFirstAcquiredStream];
 }
 
-Stream* Device::pooled_stream_at(const void* handle) {
+Stream* Device::stream_at(const void* handle) {
   for (auto& [id, stream] : streams_) {
+    if (&stream == handle) return &stream;
+  }
+  const std::lock_guard lock(mutex_);
+  for (Stream& stream : acquired_) {
     if (&stream == handle) return &stream;
   }
   return nullptr;
@@ -88,7 +92,7 @@ void Device::synchronize() {
   // Every stream is waited for before any of them can throw.
   for (Stream* stream : streams) {
     scheduler_.wait_until_reached(stream->end());
-    if (Checker* checker = scheduler_.checker()) checker->observed(*stream, /*all_idle=*/false);
+    Observers::notify(&Observer::stream_synchronized, *stream, /*all_idle=*/false);
   }
   for (Stream* stream : streams) scheduler_.synchronize(*stream);
 }

@@ -25,10 +25,11 @@ class Device {
   // The pool's next stream, round robin: the 33rd is the first again.
   Stream& stream_from_pool(bool high_priority);
   Stream& stream(std::int64_t id);
-  // The default or pooled stream whose raw handle this is, if any.
-  Stream* pooled_stream_at(const void* handle);
+  // The stream whose raw handle, which is its address, this is; null if there is none.
+  Stream* stream_at(const void* handle);
 
-  // A stream outside the pools, for a graph's lane or a C client. Throws once the chip has no more.
+  // A stream outside the pools, for a branch of a graph or a C client. Throws once the chip has no
+  // more.
   Stream& acquire_stream();
   // It is handed out again once its queued tasks have run.
   void release_stream(Stream& stream);

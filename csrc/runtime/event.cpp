@@ -6,7 +6,7 @@
 namespace softnpu {
 
 void Event::record(Stream& stream) {
-  Task task{.name = "EventRecord"};
+  Task task{.name = "EventRecord", .kind = TaskKind::kEventRecord};
   follow(task);
   scheduler_.launch(stream, std::move(task));
 }
@@ -16,7 +16,9 @@ void Event::follow(Task& task) {
 }
 
 void Event::make_wait(Stream& stream) const {
-  if (signal_) scheduler_.launch(stream, {.name = "EventWait", .awaits = signal_});
+  if (signal_)
+    scheduler_.launch(stream,
+                      {.name = "EventWait", .kind = TaskKind::kEventWait, .awaits = signal_});
 }
 
 bool Event::query() const {
@@ -52,7 +54,8 @@ ExternalEvent::ExternalEvent(Scheduler& scheduler) : scheduler_(scheduler) {
 
 void ExternalEvent::record(Stream& stream) {
   waited_since_record_ = false;
-  scheduler_.launch(stream, {.name = "ExternalEventRecord", .raises = signal_});
+  scheduler_.launch(
+      stream, {.name = "ExternalEventRecord", .kind = TaskKind::kEventRecord, .raises = signal_});
 }
 
 void ExternalEvent::make_wait(Stream& stream) {
@@ -61,7 +64,8 @@ void ExternalEvent::make_wait(Stream& stream) {
                 "A single record operation cannot be associated with multiple wait operations: ",
                 signal_->label, " was waited on twice with no record between.");
   }
-  scheduler_.launch(stream, {.name = "ExternalEventWait", .awaits = signal_});
+  scheduler_.launch(stream,
+                    {.name = "ExternalEventWait", .kind = TaskKind::kEventWait, .awaits = signal_});
 }
 
 }  // namespace softnpu

@@ -15,7 +15,7 @@ class Event {
 
   void record(Stream& stream);
   void make_wait(Stream& stream) const;
-  // A wait and a record that are part of the task itself.
+  // These make a task wait for the event before its body, or record the event after it.
   void precede(Task& task) const { task.awaits = signal_; }
   void follow(Task& task);
   void reset() { signal_ = nullptr; }
@@ -23,7 +23,7 @@ class Event {
   void synchronize() const;
   // Waits for both events.
   double milliseconds_until(const Event& end) const;
-  // Waits for it.
+  // Waits for the event, and returns the time at which its stream reached it.
   std::chrono::steady_clock::time_point reached_at() const;
 
  private:

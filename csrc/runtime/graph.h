@@ -21,9 +21,9 @@ class Graph {
  public:
   // One task of a replay: a group, an event record or an event wait.
   struct Node {
-    std::size_t lane;
+    std::size_t branch;
     Task task;
-    bool marked = false;
+    bool marked = false;  // The user marked this group for updates.
   };
 
   Graph(Device& device, Scheduler& scheduler, std::shared_ptr<const MemoryPool> pool)
@@ -43,15 +43,18 @@ class Graph {
  private:
   friend class Capture;
 
-  struct Lane {
+  // The part of the graph that was captured on one stream.
+  struct Branch {
     int captured_stream;
-    Stream* stream;  // The first lane's only counts against the device's streams.
+    // Where replays run it. The first branch runs on the caller's stream, and only holds this one
+    // because a graph on the chip uses up a stream for it too.
+    Stream* stream;
   };
 
   Device& device_;
   Scheduler& scheduler_;
   std::shared_ptr<const MemoryPool> pool_;
-  std::vector<Lane> lanes_;
+  std::vector<Branch> branches_;
   std::vector<Node> nodes_;  // In the order of capture, so each wait follows its record.
   std::shared_ptr<Signal> last_replay_done_;
 };

@@ -26,6 +26,19 @@
 
 namespace softnpu {
 
+// Surrounds a body that the user wrote. While one lives, a launch or a wait on this thread throws,
+// because it could end up waiting for the very task that it is called from.
+class UserKernelScope {
+ public:
+  UserKernelScope();
+  ~UserKernelScope();
+  UserKernelScope(const UserKernelScope&) = delete;
+  UserKernelScope& operator=(const UserKernelScope&) = delete;
+
+  // Throws if this thread is inside one. `what` is the launch or the wait.
+  static void forbid(std::string_view what);
+};
+
 class Scheduler {
  public:
   // Launching waits while a stream that can move has this many tasks queued.
@@ -48,11 +61,8 @@ class Scheduler {
     Stream* stream_;
   };
 
-  explicit Scheduler(SchedulerOptions options)
-      : options_(options),
-        checker_(options.check ? std::make_unique<Checker>() : nullptr),
-        random_(options.seed) {}
-  ~Scheduler() { shut_down(); }
+  explicit Scheduler(SchedulerOptions options);
+  ~Scheduler();
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
@@ -63,8 +73,9 @@ class Scheduler {
   // may add to the task's accesses while it runs. What it throws reaches the caller.
   void launch_and_wait(Stream& stream, Task& task);
   void launch_and_wait(Stream& stream, Task&& task) { launch_and_wait(stream, task); }
-  // For the runtime's own chores: in the stream's order, but in no trace, capture or blocking wait.
-  void launch_unseen(Stream& stream, Task task);
+  // For the runtime's own bookkeeping. It runs in the stream's order and the launch never blocks.
+  // On a stream that is being captured, it is dropped.
+  void launch_internal(Stream& stream, std::string_view name, std::function<void()> body);
 
   // Queues tasks on several streams at once. None runs on this thread, which must stay free to
   // raise the signals that they wait for.
@@ -81,8 +92,8 @@ class Scheduler {
   void synchronize(Signal& signal);
   // Waits without reporting faults.
   void wait_until_reached(Position position);
-  // The same for all of a device's streams. The last to get work is asked for first, so that under
-  // the lazy schedule a consumer that forgot to wait overtakes its producer.
+  // The same for all of a device's streams. It starts with the stream that got work last, so that
+  // under the lazy schedule a consumer that forgot to wait overtakes its producer.
   void wait_for_device(int device);
 
   // Whether a synchronise is sure to finish with no further call from the host: the stream is not
@@ -95,17 +106,19 @@ class Scheduler {
   // Lets the running tasks finish, drops the queued ones and prints faults that nobody collected.
   // At exit, a task that blocks may never finish, so only the executor is waited for.
   void shut_down(bool exiting = false);
+  // Makes the shut-down at exit leave the executor behind too, for when its task cannot finish.
+  void abandon_executor() { executor_abandoned_ = true; }
 
   using Lock = std::unique_lock<std::mutex>;
-  // For changing recorders and the signals that they hold.
+  // Hold this to change a stream's recorder, or the signals that a recorder holds.
   Lock lock() { return Lock(mutex_); }
-  // Null unless the stream is being recorded.
+  // The memory pool of the capture or update that the stream is in; null if it is in none.
   std::shared_ptr<const MemoryPool> pool_of(const Stream& stream);
 
   // Null unless SOFTNPU_CHECK is on.
   Checker* checker() const { return checker_.get(); }
 
-  // A thread for tasks that block.
+  // Reserves a thread for tasks that block.
   Worker add_worker() { return ++last_worker_; }
 
  private:
@@ -125,27 +138,32 @@ class Scheduler {
   std::shared_ptr<Fault> run_bodies(const Stream& stream, const Task& task) const;
   void keep_fault(Stream& stream, const std::shared_ptr<Fault>& fault);
 
-  void observe(const Stream& stream);
+  void notify_synchronized(const Stream& stream);
   void report_race();
 
   void work(Worker worker);
   Stream* next_runnable(Worker worker);
+  // Whether the stream's next task waits for a signal that is not raised.
   static bool is_held(const Stream& stream);
+  // Lets the lazy and random schedules run the stream this far. Returns whether that is news.
   bool demand(Position position);
 
   void block_until(Lock& lock, const std::function<bool()>& done);
   std::string describe_stall() const;
 
   const SchedulerOptions options_;
-  const std::unique_ptr<Checker> checker_;
+  const std::shared_ptr<Checker> checker_;
   std::mt19937_64 random_;
   std::mutex mutex_;
   std::condition_variable progress_made_;
   std::vector<Stream*> backlog_;  // Streams with queued tasks, the longest unserved first.
   std::vector<std::shared_ptr<Fault>> faults_;
   int turns_held_ = 0;
+  // Those of the calling thread. While it waits they make no progress, so they hide no stall.
+  static thread_local int turns_held_here_;
   std::uint64_t turns_ended_ = 0;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> executor_abandoned_ = false;
   std::atomic<Worker> last_worker_ = kCallbackThread;
   std::map<Worker, Thread> workers_;  // Each is started by the first task that queues for it.
 };

@@ -1,14 +1,16 @@
 #include "runtime/segment.h"
 
-#include <malloc.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <new>
 
 namespace softnpu {
 namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+std::atomic<std::size_t> total_mapped = 0;
 
 // Maps `size` bytes on a huge-page boundary, by mapping more and trimming both ends.
 std::byte* map_aligned(std::size_t size) {
@@ -29,8 +31,11 @@ Segment::Segment(std::size_t size, int device) : base_(map_aligned(size)), size_
   // the page tables; a forked child cannot use the device, so copy-on-write would be wasted.
   madvise(base_, size_, MADV_HUGEPAGE);
   if (device != kHost) madvise(base_, size_, MADV_DONTFORK);
-  // Moving a model frees its host copy, which would otherwise stay resident beside this one.
-  if (size_ > kHugePage) malloc_trim(0);
+  total_mapped += size_;
+}
+
+std::size_t Segment::bytes_ever_mapped() {
+  return total_mapped;
 }
 
 Segment::~Segment() {

@@ -41,6 +41,9 @@ class Segment {
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
 
+  // The sum of the sizes of all segments that this process has made.
+  static std::size_t bytes_ever_mapped();
+
   std::byte* base() const { return base_; }
   std::size_t size() const { return size_; }
 

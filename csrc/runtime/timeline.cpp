@@ -1,55 +1,42 @@
 #include "runtime/timeline.h"
 
-#include <mutex>
 #include <utility>
 
 namespace softnpu {
 namespace {
 
-struct Recording {
-  std::mutex mutex;
-  std::vector<Timeline::Span> spans;
-};
-
-Recording& recording() {
-  static auto* instance = new Recording;  // Never destroyed: tasks may run during exit.
-  return *instance;
-}
-
 thread_local std::vector<std::uint64_t> open_calls;
 
 }  // namespace
 
-std::atomic<bool> Timeline::recording_ = false;
-
-void Timeline::start() {
-  const std::lock_guard lock(recording().mutex);
-  recording().spans.clear();
-  recording_ = true;
-}
-
-std::vector<Timeline::Span> Timeline::stop() {
-  const std::lock_guard lock(recording().mutex);
-  recording_ = false;
-  return std::exchange(recording().spans, {});
-}
-
-void Timeline::add(Span span) {
-  span.end = Clock::now();
-  const std::lock_guard lock(recording().mutex);
-  if (recording_) recording().spans.push_back(span);
-}
-
-void Timeline::enter_call(std::uint64_t number) {
-  open_calls.push_back(number);
+void Timeline::enter_call(std::uint64_t id) {
+  open_calls.push_back(id);
 }
 
 void Timeline::leave_call() {
   if (!open_calls.empty()) open_calls.pop_back();
 }
 
-std::uint64_t Timeline::innermost_call() {
-  return open_calls.empty() ? 0 : open_calls.back();
+std::vector<Timeline::Span> Timeline::take() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(spans_, {});
+}
+
+void Timeline::task_launched(const Stream& /*stream*/, Task& task) {
+  task.origin.caller = open_calls.empty() ? 0 : open_calls.back();
+}
+
+void Timeline::step_starting(const Stream& stream, const Task& /*task*/, const Task& step) {
+  if (step.kind == TaskKind::kInternal) return;
+  const std::lock_guard lock(mutex_);
+  running_since_[&stream] = Clock::now();
+}
+
+void Timeline::step_finished(const Stream& stream, const Task& task, const Task& step) {
+  const Clock::time_point end = Clock::now();
+  const std::lock_guard lock(mutex_);
+  if (const auto start = running_since_.extract(&stream))
+    spans_.push_back({step.name, step.kind, &stream, task.origin.caller, start.mapped(), end});
 }
 
 }  // namespace softnpu

@@ -1,58 +1,45 @@
-// When each task ran, by the host's clock, for a profiler. One recording at a time.
+// An observer that notes when each task's body ran, by the host's clock, for a profiler.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <mutex>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "runtime/stream.h"
+#include "runtime/observer.h"
 
 namespace softnpu {
 
-class Timeline {
+class Timeline final : public Observer {
  public:
   using Clock = std::chrono::system_clock;
 
   struct Span {
     std::string_view name;
+    TaskKind kind;
     const Stream* stream;
-    std::uint64_t caller;
+    std::uint64_t caller;  // The innermost call that was open at the launch; 0 if there was none.
     Clock::time_point start;
     Clock::time_point end;
   };
 
-  // Adds its own lifetime to the recording, if there is one.
-  class Timer {
-   public:
-    Timer(std::string_view name, const Stream& stream, std::uint64_t caller)
-        : span_{name, recording_ ? &stream : nullptr, caller} {
-      if (span_.stream != nullptr) span_.start = Clock::now();
-    }
-    ~Timer() {
-      if (span_.stream != nullptr) add(span_);
-    }
-    Timer(const Timer&) = delete;
-    Timer& operator=(const Timer&) = delete;
-
-   private:
-    Span span_;
-  };
-
-  static void start();
-  static std::vector<Span> stop();
-
-  // The profiler numbers the calls that this thread is in, and tasks remember the innermost.
-  static void enter_call(std::uint64_t number);
+  // The profiler calls these around each call that it records on this thread.
+  static void enter_call(std::uint64_t id);
   static void leave_call();
-  static std::uint64_t caller() { return recording_ ? innermost_call() : 0; }
+
+  // The spans that have ended since the last call.
+  std::vector<Span> take();
+
+  void task_launched(const Stream& stream, Task& task) override;
+  void step_starting(const Stream& stream, const Task& task, const Task& step) override;
+  void step_finished(const Stream& stream, const Task& task, const Task& step) override;
 
  private:
-  static void add(Span span);
-  static std::uint64_t innermost_call();
-
-  static std::atomic<bool> recording_;
+  std::mutex mutex_;
+  std::unordered_map<const Stream*, Clock::time_point> running_since_;
+  std::vector<Span> spans_;
 };
 
 }  // namespace softnpu

@@ -1,31 +1,33 @@
-// Lists the tasks that any thread launches while a Trace is open.
+// An observer that lists the tasks that any thread launches. A graph's replay is one entry.
 #pragma once
 
+#include <mutex>
 #include <string_view>
 #include <vector>
+
+#include "runtime/observer.h"
 
 namespace softnpu {
 
 struct TracedTask {
   std::string_view name;
+  TaskKind kind;
   int device;
   int stream;
+  std::vector<TaskTensor> tensors;
+  const char* site;
 };
 
-class Trace {
+class Trace final : public Observer {
  public:
-  Trace();
-  ~Trace();
-  Trace(const Trace&) = delete;
-  Trace& operator=(const Trace&) = delete;
-
-  void close();
   // The tasks listed since the last call, in launch order.
   std::vector<TracedTask> take();
 
-  static void note(const TracedTask& task);
+  Details wanted_details() const override { return {.sites = true, .tensors = true}; }
+  void task_launched(const Stream& stream, Task& task) override;
 
  private:
+  std::mutex mutex_;
   std::vector<TracedTask> tasks_;
 };
 

@@ -6,10 +6,10 @@
 namespace softnpu {
 namespace {
 
-// Its stream owns it.
+// An update in progress. The stream that points to it owns it.
 struct Update final : Recorder {
   void record(Stream& /*stream*/, Task& task) override {
-    if (task.awaits || task.raises || task.worker != kExecutor) {
+    if (!is_operator(task.kind)) {
       throw Error(ErrorCode::kNotSupported, "An update can hold only operators, not ", task.name,
                   ".");
     }
@@ -26,6 +26,11 @@ std::unique_ptr<Update> take_update(Scheduler& scheduler, Stream& stream) {
   std::unique_ptr<Update> update(dynamic_cast<Update*>(stream.recorder.load()));
   if (update) stream.recorder = nullptr;
   return update;
+}
+
+// An update may change a task's arguments, but the chip cannot change which kernel it runs.
+bool same_operator(const Task& left, const Task& right) {
+  return left.kind == right.kind && left.name == right.name;
 }
 
 std::string names_of(const std::vector<Task>& tasks) {
@@ -51,12 +56,13 @@ void end_update(Scheduler& scheduler, Stream& stream) {
   const std::unique_ptr<Update> update = take_update(scheduler, stream);
   if (!update) throw Error(ErrorCode::kBadValue, "No update was begun on ", stream.label(), ".");
   const TaskGroup::Tasks captured = update->group->tasks.tasks();
-  if (!std::ranges::equal(*captured, update->tasks, {}, &Task::name, &Task::name)) {
+  if (!std::ranges::equal(*captured, update->tasks, same_operator)) {
     throw Error(ErrorCode::kBadParameter,
                 "The update does not fit its task group: the group holds ", names_of(*captured),
                 ", but ", stream.label(), " was given ", names_of(update->tasks), ".");
   }
   scheduler.launch(stream, {.name = "TaskUpdate",
+                            .kind = TaskKind::kGraphUpdate,
                             .body = [group = update->group,
                                      tasks = std::make_shared<const std::vector<Task>>(std::move(
                                          update->tasks))] { group->tasks.replace(tasks); }});

@@ -1,5 +1,5 @@
-// Between its beginning and its end, a stream's tasks become a group's new ones. The exchange is
-// itself a task of that stream.
+// Updating a graph's task group. The tasks that a stream is given between begin_update and
+// end_update replace the group's. The exchange is itself a task of that stream.
 #pragma once
 
 #include "runtime/graph.h"

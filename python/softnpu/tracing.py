@@ -5,21 +5,51 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 
-class Task(NamedTuple):
+class TaskTensor(NamedTuple):
+    """A tensor that a task reads or writes."""
+
+    dtype: str
+    sizes: tuple[int, ...]
+    written: bool
+
+
+class _Launch(NamedTuple):
     name: str
     device: int
     stream: int
 
 
+class Task(_Launch):
+    """A tuple of the operator's name, the device and the stream's id, with these attributes too.
+
+    `kind` is "kernel", "copy", "fill", "collective", "host_callback", "event_record", "event_wait",
+    "graph_replay" or "graph_update". `site` is the "file:line" of the user's code that launched it.
+    """
+
+    kind: str = "kernel"
+    tensors: tuple[TaskTensor, ...] = ()
+    site: str | None = None
+
+
+def _to_task(row: tuple[Any, ...]) -> Task:
+    name, device, stream, kind, tensors, site = row
+    task = Task(name, device, stream)
+    task.kind, task.site = kind, site
+    task.tensors = tuple(
+        TaskTensor(dtype, tuple(sizes), written) for dtype, sizes, written in tensors
+    )
+    return task
+
+
 class _Tasks(Sequence[Task]):
     """Reads like a list, and is up to date whenever it is read."""
 
-    def __init__(self, take_new: Callable[[], list[tuple[str, int, int]]]) -> None:
+    def __init__(self, take_new: Callable[[], list[tuple[Any, ...]]]) -> None:
         self._take_new = take_new
         self._tasks: list[Task] = []
 
     def _so_far(self) -> list[Task]:
-        self._tasks.extend(Task(*task) for task in self._take_new())
+        self._tasks.extend(map(_to_task, self._take_new()))
         return self._tasks
 
     def __getitem__(self, index: Any) -> Any:

@@ -58,6 +58,7 @@ Access target(void* dst, std::size_t dst_max, std::size_t count) {
 
 Task fill(void* dst, std::size_t dst_max, std::int32_t value, std::size_t count) {
   return {.name = "Memset",
+          .kind = TaskKind::kFill,
           .body = [=] { std::memset(untagged(dst), value, count); },
           .accesses = {target(dst, dst_max, count)}};
 }
@@ -67,6 +68,7 @@ Task copy(void* dst, std::size_t dst_max, const void* src, std::size_t count,
   constexpr std::array kNames{"ACL_MEMCPY_HOST_TO_HOST", "ACL_MEMCPY_HOST_TO_DEVICE",
                               "ACL_MEMCPY_DEVICE_TO_HOST", "ACL_MEMCPY_DEVICE_TO_DEVICE"};
   Task task{.name = "Memcpy",
+            .kind = TaskKind::kCopy,
             .body = [=] { std::memmove(untagged(dst), untagged(src), count); },
             .accesses = {target(dst, dst_max, count), access_to(src, count, Access::Mode::kRead)}};
   const int actual = int{device_of(dst) != kHost} + 2 * int{device_of(src) != kHost};
@@ -77,9 +79,8 @@ Task copy(void* dst, std::size_t dst_max, const void* src, std::size_t count,
 
 void run_now(const Task& task) {
   Capture::check_blocking_copy();
-  if (Checker* checker = Runtime::get().scheduler().checker()) {
-    for (const Access& access : task.accesses) checker->host_touched(task.name, access);
-  }
+  for (const Access& access : task.accesses)
+    Observers::notify(&Observer::host_touched, task.name, access);
   task.body();
 }
 

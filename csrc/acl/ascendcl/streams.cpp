@@ -23,8 +23,9 @@ Stream& softnpu::acl::stream_of(aclrtStream handle) {
     const int device = chosen_device();
     return Runtime::get().device(device).default_stream();
   }
+  // PyTorch's handles are the streams' addresses.
   for (int device = 0; Runtime::started() && device < device_count(); ++device) {
-    if (Stream* pooled = Runtime::get().device(device).pooled_stream_at(handle)) return *pooled;
+    if (Stream* stream = Runtime::get().device(device).stream_at(handle)) return *stream;
   }
   return **CreatedStreams::get(handle, "stream");
 }

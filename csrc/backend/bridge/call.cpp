@@ -15,7 +15,6 @@
 #include "backend/memory.h"
 #include "backend/refusals.h"
 #include "backend/tensors.h"
-#include "runtime/timeline.h"
 
 namespace softnpu {
 namespace {
@@ -214,9 +213,7 @@ class Call {
   std::optional<Stack> run_in_turn(Scheduler::Turn turn) {
     if (!turn) return std::nullopt;
     Launch launch(name_, stream_);
-    std::optional<Timeline::Timer> timer(std::in_place, name_, stream_, Timeline::caller());
     Stack results = run_growing_outputs(host_call(launch));
-    timer.reset();
     turn.release();
     for (std::size_t index = 0; reshaped_ && index < op_.written.size(); ++index) {
       for_each_tensor(arguments_[op_.written[index]],

@@ -98,7 +98,7 @@ c10::Storage clone_storage(const c10::Storage& source) {
 }
 
 void zero_storage(const c10::Storage& storage) {
-  Launch launch("Memset", stream_for(storage));
+  Launch launch("Memset", stream_for(storage), TaskKind::kFill);
   launch.run([bytes = launch.writes(bytes_of(storage))] { bytes.zero_(); });
 }
 

@@ -10,7 +10,7 @@
 
 namespace softnpu {
 
-// Done once its events are. Waiting for it holds the current stream, not the host.
+// A Work that is complete once its events are. wait() makes the current stream wait, not the host.
 class StreamWork final : public c10d::Work {
  public:
   StreamWork(Stream& stream, Event done, std::vector<at::Tensor> results, bool blocks_host)
@@ -18,13 +18,13 @@ class StreamWork final : public c10d::Work {
         events_{std::move(done)},
         results_(std::move(results)),
         blocks_host_(blocks_host) {}
-  // All of these, of which there must be one at least.
+  // A Work that is complete once all of these are. There must be at least one.
   explicit StreamWork(const std::vector<c10::intrusive_ptr<StreamWork>>& parts);
 
   bool isCompleted() override;
   void synchronize() override;
   void blockCurrentStream() override { synchronize(); }
-  // With a timeout, it holds the host too.
+  // With a timeout, and for a barrier, the host waits too.
   bool wait(std::chrono::milliseconds timeout) override;
   std::vector<at::Tensor> result() override { return results_; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
@@ -37,17 +37,16 @@ class StreamWork final : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };
 
-// Runs transfers in the order of their launch, each after what its caller's stream holds.
-class Lane {
+// Runs transfers in the order of their launch, each after the work on its caller's stream.
+class TransferQueue {
  public:
-  Lane();
-  ~Lane();
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
+  TransferQueue();
+  ~TransferQueue();
+  TransferQueue(const TransferQueue&) = delete;
+  TransferQueue& operator=(const TransferQueue&) = delete;
 
-  // The transfer holds device tensors. One thread at a time.
-  c10::intrusive_ptr<StreamWork> launch(std::string_view name, int device,
-                                        std::shared_ptr<Communicator> communicator,
+  // The transfer's tensors are on the device. Only one thread may launch at a time.
+  c10::intrusive_ptr<StreamWork> launch(int device, std::shared_ptr<Communicator> communicator,
                                         Transfer transfer, std::vector<at::Tensor> results);
 
   // Waits for what is queued, for at most SOFTNPU_TIMEOUT.

@@ -1,4 +1,4 @@
-#include "distributed/lane.h"
+#include "distributed/transfer_queue.h"
 
 #include <c10/core/StreamGuard.h>
 
@@ -15,15 +15,43 @@
 namespace softnpu {
 namespace {
 
-struct Lanes {
+struct AllQueues {
   std::mutex mutex;
-  std::set<const Lane*> live;
+  std::set<const TransferQueue*> live;
   std::vector<Worker> spare_workers;
 };
 
-Lanes& lanes() {
-  static auto* all = new Lanes;  // Never destroyed: groups are freed during exit.
+AllQueues& all_queues() {
+  static auto* all = new AllQueues;  // Never destroyed: groups are freed during exit.
   return *all;
+}
+
+std::string_view task_name(Collective collective) {
+  switch (collective) {
+    case Collective::kBarrier:
+      return "HcclBarrier";
+    case Collective::kBroadcast:
+      return "HcclBroadcast";
+    case Collective::kAllReduce:
+      return "HcclAllReduce";
+    case Collective::kReduce:
+      return "HcclReduce";
+    case Collective::kAllGather:
+      return "HcclAllGather";
+    case Collective::kGather:
+      return "HcclGather";
+    case Collective::kScatter:
+      return "HcclScatter";
+    case Collective::kReduceScatter:
+      return "HcclReduceScatter";
+    case Collective::kAllToAll:
+      return "HcclAlltoAll";
+    case Collective::kSend:
+      return "HcclSend";
+    case Collective::kRecv:
+      break;
+  }
+  return "HcclRecv";
 }
 
 template <typename Done>
@@ -80,26 +108,26 @@ c10::intrusive_ptr<c10::ivalue::Future> StreamWork::getFuture() {
   return future_;
 }
 
-Lane::Lane() {
+TransferQueue::TransferQueue() {
   Scheduler& scheduler = Runtime::get().scheduler();
-  const std::lock_guard lock(lanes().mutex);
-  std::vector<Worker>& spare = lanes().spare_workers;
+  const std::lock_guard lock(all_queues().mutex);
+  std::vector<Worker>& spare = all_queues().spare_workers;
   if (spare.empty()) spare.push_back(scheduler.add_worker());
   worker_ = spare.back();
   spare.pop_back();
-  lanes().live.insert(this);
+  all_queues().live.insert(this);
 }
 
-Lane::~Lane() {
+TransferQueue::~TransferQueue() {
   if (Runtime::in_bad_fork()) return;
   for (const auto& [device, stream] : streams_)
     Runtime::get().device(device).release_stream(*stream);
-  const std::lock_guard lock(lanes().mutex);
-  if (is_idle()) lanes().spare_workers.push_back(worker_);
-  lanes().live.erase(this);
+  const std::lock_guard lock(all_queues().mutex);
+  if (is_idle()) all_queues().spare_workers.push_back(worker_);
+  all_queues().live.erase(this);
 }
 
-Stream& Lane::stream_on(int device) {
+Stream& TransferQueue::stream_on(int device) {
   Stream*& stream = streams_[device];
   if (stream == nullptr) stream = &Runtime::get().device(device).acquire_stream();
   if (Stream* previous = last_used_.exchange(stream); previous != nullptr && previous != stream) {
@@ -110,12 +138,14 @@ Stream& Lane::stream_on(int device) {
   return *stream;
 }
 
-c10::intrusive_ptr<StreamWork> Lane::launch(std::string_view name, int device,
-                                            std::shared_ptr<Communicator> communicator,
-                                            Transfer transfer, std::vector<at::Tensor> results) {
+c10::intrusive_ptr<StreamWork> TransferQueue::launch(int device,
+                                                     std::shared_ptr<Communicator> communicator,
+                                                     Transfer transfer,
+                                                     std::vector<at::Tensor> results) {
   Runtime::get().device(device);
   Stream& stream = stream_on(device);
-  Launch launch(name, stream);
+  Launch launch(task_name(transfer.collective), stream, TaskKind::kCollective);
+  const bool blocks_host = transfer.collective == Collective::kBarrier;
   PlainViews views;
   bool writes_packed = false;
   std::vector<at::Tensor> held;
@@ -145,25 +175,25 @@ c10::intrusive_ptr<StreamWork> Lane::launch(std::string_view name, int device,
     views.pack_written();
     done.record(current_stream(device));
   }
-  return c10::make_intrusive<StreamWork>(stream, done, std::move(results), name == "HcclBarrier");
+  return c10::make_intrusive<StreamWork>(stream, done, std::move(results), blocks_host);
 }
 
-// Asking also makes the lazy schedule go on.
-bool Lane::is_idle() const {
+// The query also tells the lazy schedule to run what is queued.
+bool TransferQueue::is_idle() const {
   Stream* stream = last_used_;
   return stream == nullptr || stream->recorder != nullptr ||
          Runtime::get().scheduler().query(*stream);
 }
 
-void Lane::drain() const {
+void TransferQueue::drain() const {
   poll(Runtime::get().settings().scheduler.stall_timeout, [&] { return is_idle(); });
 }
 
-void Lane::drain_all() {
+void TransferQueue::drain_all() {
   if (!Runtime::started()) return;
   poll(Runtime::get().settings().scheduler.stall_timeout, [] {
-    const std::lock_guard lock(lanes().mutex);
-    return std::ranges::all_of(lanes().live, &Lane::is_idle);
+    const std::lock_guard lock(all_queues().mutex);
+    return std::ranges::all_of(all_queues().live, &TransferQueue::is_idle);
   });
 }
 

@@ -1,0 +1,31 @@
+#include "runtime/host_heap.h"
+
+#include <malloc.h>
+
+#include <chrono>
+#include <mutex>
+
+#include "runtime/segment.h"
+
+namespace softnpu {
+
+void trim_host_heap_after_upload() {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::size_t kGrowth = std::size_t{32} << 20;
+  constexpr int kRestPerTrim = 4;
+  static std::mutex mutex;
+  static std::size_t mapped_at_last_trim = 0;
+  static Clock::time_point next_trim;
+
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  const std::size_t mapped = Segment::bytes_ever_mapped();
+  if (!lock || mapped - mapped_at_last_trim < kGrowth) return;
+  const Clock::time_point start = Clock::now();
+  if (start < next_trim) return;
+  malloc_trim(0);
+  const Clock::time_point end = Clock::now();
+  mapped_at_last_trim = mapped;
+  next_trim = end + kRestPerTrim * (end - start);
+}
+
+}  // namespace softnpu
