@@ -7,7 +7,8 @@
 
 #include <algorithm>
 #include <mutex>
-#include <unordered_set>
+#include <optional>
+#include <unordered_map>
 
 #include "backend/memory.h"
 #include "runtime/runtime.h"
@@ -17,7 +18,37 @@ namespace {
 
 using Mode = Access::Mode;
 
-// Operators that are made of others are seen through those. `tolist` and `numpy` call resolve_conj.
+// How an operator's index arguments pick from its first argument.
+enum class Indexing {
+  kBySlice,      // (self, dim, index): whole slices along `dim`.
+  kByElement,    // (self, dim, index): one element for each element of `index`.
+  kByIndexList,  // (self, indices): NumPy's advanced indexing.
+};
+
+std::optional<Indexing> indexing_of(const Operator& op) {
+  static const std::unordered_map<std::string_view, Indexing> table{
+      {"aten::index_select", Indexing::kBySlice},
+      {"aten::index_add_", Indexing::kBySlice},
+      {"aten::index_copy_", Indexing::kBySlice},
+      {"aten::index_fill_", Indexing::kBySlice},
+      {"aten::index_reduce_", Indexing::kBySlice},
+      {"aten::gather", Indexing::kByElement},
+      {"aten::scatter_", Indexing::kByElement},
+      {"aten::scatter_add_", Indexing::kByElement},
+      {"aten::scatter_reduce_", Indexing::kByElement},
+      {"aten::index", Indexing::kByIndexList},
+      {"aten::_index_put_impl_", Indexing::kByIndexList},
+  };
+  const auto found = table.find(op.name);
+  return found != table.end() ? std::optional(found->second) : std::nullopt;
+}
+
+Mode mode_of(const Operator& op, std::size_t argument) {
+  return std::ranges::count(op.written, argument) > 0 ? Mode::kWrite : Mode::kRead;
+}
+
+// A composite operator is left out, since the operators that it calls are reported. resolve_conj is
+// a view, but it is the only sign that `tolist` or `numpy` is about to read the tensor.
 bool touches_data(const c10::OperatorHandle& op) {
   const c10::FunctionSchema& schema = op.schema();
   if (schema.name() == "aten::copy_" || schema.name() == "aten::resolve_conj") return true;
@@ -43,14 +74,14 @@ std::unique_ptr<at::ObserverContext> observe(const at::RecordFunction& call) {
   if (!op || !touches_data(*op)) return nullptr;
   const Operator& described = Operator::describe(*op);
   for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const Mode mode = std::ranges::count(described.written, index) > 0 ? Mode::kWrite : Mode::kRead;
+    const Mode mode = mode_of(described, index);
     for_each_tensor(inputs[index],
                     [&](const at::Tensor& tensor) { note_host_use(described.name, tensor, mode); });
   }
   return nullptr;
 }
 
-// In elements from the start of `tensor`, for places along an axis that may count from its end.
+// Turns indices along an axis, which may be negative, into offsets from the tensor's first element.
 at::Tensor offsets_along(const at::Tensor& tensor, std::int64_t axis, const at::Tensor& places) {
   return places.to(at::kLong).remainder(tensor.size(axis)).mul_(tensor.stride(axis));
 }
@@ -114,14 +145,8 @@ void touches_only(const at::Tensor& whole, Mode mode, const at::Tensor& piece,
 }
 
 void narrow_indexed(const Operator& op, Values arguments) {
-  using Names = std::unordered_set<std::string_view>;
-  static const Names by_slice{"aten::index_copy_", "aten::index_fill_", "aten::index_add_",
-                              "aten::index_reduce_", "aten::index_select"};
-  static const Names by_element{"aten::scatter_", "aten::scatter_add_", "aten::scatter_reduce_",
-                                "aten::gather"};
-  static const Names by_list{"aten::_index_put_impl_", "aten::index"};
-  if (!by_slice.contains(op.name) && !by_element.contains(op.name) && !by_list.contains(op.name))
-    return;
+  const std::optional<Indexing> indexing = indexing_of(op);
+  if (!indexing) return;
   const at::Tensor& whole = arguments[0].toTensor();
   if (whole.dim() == 0 || whole.numel() == 0) return;
 
@@ -131,7 +156,7 @@ void narrow_indexed(const Operator& op, Values arguments) {
     piece = piece.narrow(axis, 0, 1);
     offsets = offsets.add(offsets_along(whole, axis, places));
   };
-  if (by_list.contains(op.name)) {
+  if (indexing == Indexing::kByIndexList) {
     std::int64_t axis = 0;
     for (const c10::IValue& entry : arguments[1].toListRef()) {
       if (!entry.isTensor() || !entry.toTensor().defined()) {
@@ -147,7 +172,7 @@ void narrow_indexed(const Operator& op, Values arguments) {
     const std::int64_t chosen = c10::maybe_wrap_dim(arguments[1].toInt(), whole.dim());
     const at::Tensor& index = arguments[2].toTensor();
     pick(chosen, index);
-    for (std::int64_t axis = 0; by_element.contains(op.name) && axis < index.dim(); ++axis) {
+    for (std::int64_t axis = 0; indexing == Indexing::kByElement && axis < index.dim(); ++axis) {
       at::DimVector sizes(index.dim(), 1);
       sizes[axis] = index.size(axis);
       if (axis != chosen && index.numel() > 0)
@@ -156,8 +181,7 @@ void narrow_indexed(const Operator& op, Values arguments) {
   }
   offsets = offsets.contiguous();
   const auto* first = offsets.const_data_ptr<std::int64_t>();
-  touches_only(whole, op.name.ends_with('_') ? Mode::kWrite : Mode::kRead, piece,
-               {first, first + offsets.numel()});
+  touches_only(whole, mode_of(op, 0), piece, {first, first + offsets.numel()});
 }
 
 }  // namespace softnpu

@@ -11,7 +11,7 @@ namespace softnpu {
 namespace {
 
 void free_block(void* context) {
-  // A forked child has the parent's locks but not its threads.
+  // In a forked child, the allocator's lock may be held by a thread that does not exist there.
   if (Runtime::in_bad_fork()) return;
   auto* block = static_cast<Block*>(context);
   block->owner->free(*block);

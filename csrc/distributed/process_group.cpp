@@ -28,8 +28,8 @@ ChosenNames& chosen_names() {
 }
 
 template <typename... Parts>
-void require(bool holds, const Parts&... complaint) {
-  if (!holds) throw Error(ErrorCode::kCollectiveBadParameter, complaint..., ".");
+void require(bool holds, const Parts&... message) {
+  if (!holds) throw Error(ErrorCode::kCollectiveBadParameter, message..., ".");
 }
 
 template <typename Element>
@@ -110,7 +110,7 @@ void ProcessGroupHccl::shutdown() {
   for (const TransferQueue* queue : used) queue->drain();
 }
 
-// Transfers never hold the caller's stream, so a batch only has to collect them.
+// Transfers never make the caller's stream wait, so a batch only has to collect their Works.
 void ProcessGroupHccl::startCoalescing() {
   const std::lock_guard lock(mutex_);
   batch_.emplace();
@@ -122,8 +122,8 @@ Result ProcessGroupHccl::endCoalescing() {
   lock.unlock();
   require(batch.to_self.size() == batch.from_self.size(), "Rank ", rank_, " sends ",
           batch.to_self.size(), " tensors to itself, but receives ", batch.from_self.size());
-  std::vector<Ticket> parts;
-  for (const auto& [queue, ticket] : batch.latest) parts.push_back(ticket);
+  std::vector<StreamWorkPtr> parts;
+  for (const auto& [queue, work] : batch.latest) parts.push_back(work);
   for (std::size_t index = 0; index < batch.to_self.size(); ++index) {
     parts.push_back(launch({.collective = Collective::kSend,
                             .what = concat("send or recv from rank ", rank_, " to itself"),
@@ -143,8 +143,8 @@ Result ProcessGroupHccl::keep_for_self(Tensors Batch::*list, const at::Tensor& t
   return {};
 }
 
-ProcessGroupHccl::Ticket ProcessGroupHccl::launch(Transfer transfer, Tensors results,
-                                                  std::optional<int> device) {
+ProcessGroupHccl::StreamWorkPtr ProcessGroupHccl::launch(Transfer transfer, Tensors results,
+                                                         std::optional<int> device) {
   transfer.sends.resize(size_);
   transfer.receives.resize(size_);
   if (const at::Tensor first = check_transfer(transfer); first.defined()) {
@@ -160,11 +160,11 @@ ProcessGroupHccl::Ticket ProcessGroupHccl::launch(Transfer transfer, Tensors res
     const HostScope on_host;
     communicator_->meet(transfer.what);
   }
-  Ticket ticket = queues_[key].launch(device.value_or(current_device()), communicator_,
-                                      std::move(transfer), std::move(results));
+  StreamWorkPtr work = queues_[key].launch(device.value_or(current_device()), communicator_,
+                                           std::move(transfer), std::move(results));
   ++launched_;
-  if (batch_) batch_->latest[key] = ticket;
-  return ticket;
+  if (batch_) batch_->latest[key] = work;
+  return work;
 }
 
 ByRank ProcessGroupHccl::to_one(std::int64_t rank, const at::Tensor& tensor) const {
@@ -208,8 +208,8 @@ Result ProcessGroupHccl::broadcast(Tensors& tensors, const c10d::BroadcastOption
   return launch(std::move(transfer), tensors, tensor.device().index());
 }
 
-ProcessGroupHccl::Ticket ProcessGroupHccl::all_reduce_one(const at::Tensor& tensor,
-                                                          const c10d::ReduceOp& reduction) {
+ProcessGroupHccl::StreamWorkPtr ProcessGroupHccl::all_reduce_one(const at::Tensor& tensor,
+                                                                 const c10d::ReduceOp& reduction) {
   return launch({.collective = Collective::kAllReduce,
                  .what = "all_reduce",
                  .reduction = reduction.op_,
@@ -247,8 +247,8 @@ Result ProcessGroupHccl::allgather(TensorLists& outputs, Tensors& inputs,
                 only(outputs));
 }
 
-ProcessGroupHccl::Ticket ProcessGroupHccl::all_gather_one(const at::Tensor& output,
-                                                          const at::Tensor& input) {
+ProcessGroupHccl::StreamWorkPtr ProcessGroupHccl::all_gather_one(const at::Tensor& output,
+                                                                 const at::Tensor& input) {
   return launch({.collective = Collective::kAllGather,
                  .what = "all_gather",
                  .sends = to_all(contiguous(input)),
@@ -263,7 +263,7 @@ Result ProcessGroupHccl::_allgather_base(at::Tensor& output, at::Tensor& input,
 
 Result ProcessGroupHccl::allgather_into_tensor_coalesced(
     Tensors& outputs, Tensors& inputs, const c10d::AllgatherOptions& /*options*/) {
-  std::vector<Ticket> parts;
+  std::vector<StreamWorkPtr> parts;
   for (std::size_t index = 0; index < inputs.size(); ++index)
     parts.push_back(all_gather_one(outputs.at(index), inputs[index]));
   return joined(parts);
@@ -314,9 +314,8 @@ Result ProcessGroupHccl::reduce_scatter(Tensors& outputs, TensorLists& inputs,
                 outputs);
 }
 
-ProcessGroupHccl::Ticket ProcessGroupHccl::reduce_scatter_one(const at::Tensor& output,
-                                                              const at::Tensor& input,
-                                                              const c10d::ReduceOp& reduction) {
+ProcessGroupHccl::StreamWorkPtr ProcessGroupHccl::reduce_scatter_one(
+    const at::Tensor& output, const at::Tensor& input, const c10d::ReduceOp& reduction) {
   return launch({.collective = Collective::kReduceScatter,
                  .what = "reduce_scatter",
                  .sends = equal_parts(premultiplied(input, reduction), output),
@@ -332,7 +331,7 @@ Result ProcessGroupHccl::_reduce_scatter_base(at::Tensor& output, at::Tensor& in
 
 Result ProcessGroupHccl::reduce_scatter_tensor_coalesced(
     Tensors& outputs, Tensors& inputs, const c10d::ReduceScatterOptions& options) {
-  std::vector<Ticket> parts;
+  std::vector<StreamWorkPtr> parts;
   for (std::size_t index = 0; index < inputs.size(); ++index)
     parts.push_back(reduce_scatter_one(outputs.at(index), inputs[index], options.reduceOp));
   return joined(parts);

@@ -25,8 +25,8 @@ class ProcessGroupHccl final : public c10d::Backend {
 
   ProcessGroupHccl(c10::intrusive_ptr<c10d::Backend> transport, const Options& options);
 
-  // The name that fused operators take; empty until it is asked for with `initialise`, or the group
-  // is used.
+  // The name that fused operators take as `hcom`. It is empty until the group has been used, or
+  // the name has been asked for with `initialise`.
   std::string communicator_name(bool initialise);
   // The name under which PyTorch knows that group.
   static std::string group_called(std::string_view communicator_name);
@@ -72,22 +72,23 @@ class ProcessGroupHccl final : public c10d::Backend {
   Result recvAnysource(Tensors& tensors, int tag) override;
 
  private:
-  using Ticket = c10::intrusive_ptr<StreamWork>;
+  using StreamWorkPtr = c10::intrusive_ptr<StreamWork>;
 
   using QueueKey = std::pair<int, bool>;  // The peer, or -1 for collectives, and whether it sends.
 
   struct Batch {
-    std::map<QueueKey, Ticket> latest;
+    std::map<QueueKey, StreamWorkPtr> latest;
     Tensors to_self;
     Tensors from_self;
   };
 
   Result keep_for_self(Tensors Batch::*list, const at::Tensor& tensor);
-  Ticket launch(Transfer transfer, Tensors results, std::optional<int> device = std::nullopt);
-  Ticket all_reduce_one(const at::Tensor& tensor, const c10d::ReduceOp& reduction);
-  Ticket all_gather_one(const at::Tensor& output, const at::Tensor& input);
-  Ticket reduce_scatter_one(const at::Tensor& output, const at::Tensor& input,
-                            const c10d::ReduceOp& reduction);
+  StreamWorkPtr launch(Transfer transfer, Tensors results,
+                       std::optional<int> device = std::nullopt);
+  StreamWorkPtr all_reduce_one(const at::Tensor& tensor, const c10d::ReduceOp& reduction);
+  StreamWorkPtr all_gather_one(const at::Tensor& output, const at::Tensor& input);
+  StreamWorkPtr reduce_scatter_one(const at::Tensor& output, const at::Tensor& input,
+                                   const c10d::ReduceOp& reduction);
 
   ByRank to_all(const at::Tensor& tensor) const { return ByRank(size_, tensor); }
   ByRank to_one(std::int64_t rank, const at::Tensor& tensor) const;

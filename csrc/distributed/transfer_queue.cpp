@@ -96,7 +96,8 @@ bool StreamWork::wait(std::chrono::milliseconds timeout) {
   return true;
 }
 
-// A device's future is complete at once, and orders the streams of those who take its value.
+// As with NCCL, the future is complete at once, and makes the stream of whoever takes its value
+// wait.
 c10::intrusive_ptr<c10::ivalue::Future> StreamWork::getFuture() {
   const std::lock_guard lock(mutex_);
   if (future_) return future_;

@@ -1,4 +1,5 @@
-// Transfers as tasks. They block, so they have a stream and a thread of their own.
+// Runs transfers as tasks. They block while they wait for other ranks, so each queue has a stream
+// and a thread of its own.
 #pragma once
 
 #include <map>

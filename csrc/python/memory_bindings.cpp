@@ -1,4 +1,4 @@
-// The allocators, beyond PyTorch's device-generic API.
+// What Python needs of the allocators beyond PyTorch's device-generic API.
 
 #include <pybind11/stl.h>
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "runtime/segment.h"
@@ -19,6 +20,7 @@ struct Allocation {
   bool in_graph_pool = false;
   bool held_by_graphs = false;  // A graph that used it kept it from reuse when it was freed.
   bool touched = false;
+  std::span<std::byte> to_poison;  // To be filled with NaN before a task first uses the allocation.
   VectorClock awaited;  // The work that the allocator waits for before it reuses the memory.
 };
 

@@ -5,8 +5,9 @@
 // still queued: they run before the new owner's. Use on any other stream must be declared with
 // record_stream, or the memory really is reused under it, as on the chip.
 //
-// A stream that is being captured allocates in its graph's pool. What it records on a pinned or a
-// pooled block keeps that block for as long as the pool lives, since any replay may use it.
+// A stream that is being captured allocates in its graph's pool. If record_stream names such a
+// stream for a pinned or a pooled block, the block is not reused for as long as that pool lives,
+// since any replay may use it.
 #pragma once
 
 #include <cstddef>

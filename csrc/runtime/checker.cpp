@@ -1,6 +1,6 @@
 #include "runtime/checker.h"
 
-#include <cstring>
+#include <algorithm>
 #include <utility>
 
 #include "runtime/allocator.h"
@@ -58,6 +58,11 @@ std::string describe_use_after_free(const Stream& stream, const Task& replay, co
                 step.name, " was captured", place(step.origin.site),
                 "\n  the graph is replayed on ", stream.label(), place(replay.origin.site),
                 "\nMissing: a reference to that tensor for as long as the graph is replayed.");
+}
+
+// All ones is a NaN in every floating-point type. Freed memory may be someone else's by now.
+void fill_with_nan(const Allocation& allocation, std::span<std::byte> bytes) {
+  if (!allocation.touched && allocation.freed_at == 0) std::ranges::fill(bytes, std::byte{0xff});
 }
 
 // Each narrowing applies to one access.
@@ -130,10 +135,17 @@ void Checker::task_starting(const Stream& stream, const Task& task) {
   actor.join(*task.origin.clock);
   if (task.awaits) actor.join(task.awaits->clock);
   actor.tick();
-  for (const Access& access : task.accesses) {
-    if (access.allocation) access.allocation->touched = true;
-  }
   if (task.worker == kCallbackThread) running_here = &stream;
+}
+
+void Checker::step_starting(const Stream& /*stream*/, const Task& /*task*/, const Task& step) {
+  const std::lock_guard lock(mutex_);
+  for (const Access& access : step.accesses) {
+    Allocation* allocation = access.allocation.get();
+    if (allocation == nullptr) continue;
+    fill_with_nan(*allocation, allocation->to_poison);
+    allocation->touched = true;
+  }
 }
 
 void Checker::step_finished(const Stream& stream, const Task& task, const Task& step) {
@@ -241,8 +253,12 @@ void Checker::block_reclaimed(const Block& block) {
 
 void Checker::poison(const Allocation& allocation, std::byte* start, std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  // All ones is a NaN in every floating-point type. Freed memory may be someone else's by now.
-  if (!allocation.touched && allocation.freed_at == 0) std::memset(start, 0xff, bytes);
+  fill_with_nan(allocation, {start, bytes});
+}
+
+void Checker::poison_before_first_use(Allocation& allocation, std::span<std::byte> bytes) {
+  const std::lock_guard lock(mutex_);
+  allocation.to_poison = bytes;
 }
 
 std::string Checker::take_report() {

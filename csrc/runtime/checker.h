@@ -34,6 +34,9 @@ class Checker final : public Observer {
 
   // Fills new memory with NaN, unless a task has used it by now.
   void poison(const Allocation& allocation, std::byte* start, std::size_t bytes);
+  // The same, but just before a task first uses it. Until then, another stream may still be using
+  // the memory for its last owner, which is no race if that task waits for it.
+  void poison_before_first_use(Allocation& allocation, std::span<std::byte> bytes);
   // The first race since the last call; empty if there was none.
   std::string take_report();
   // The totals of the histories' size() and entries_examined().
@@ -43,6 +46,7 @@ class Checker final : public Observer {
   Details wanted_details() const override { return {.sites = true}; }
   void task_launched(const Stream& stream, Task& task) override;
   void task_starting(const Stream& stream, const Task& task) override;
+  void step_starting(const Stream& stream, const Task& task, const Task& step) override;
   void step_finished(const Stream& stream, const Task& task, const Task& step) override;
   void task_finished(const Stream& stream, const Task& task) override;
   void stream_synchronized(const Stream& stream, bool all_idle) override;

@@ -31,7 +31,7 @@ class Device {
   // A stream outside the pools, for a branch of a graph or a C client. Throws once the chip has no
   // more.
   Stream& acquire_stream();
-  // It is handed out again once its queued tasks have run.
+  // The stream is handed out again once its queued tasks have run.
   void release_stream(Stream& stream);
 
   // Waits for all streams, then throws a fault if one of them holds any.
@@ -43,7 +43,7 @@ class Device {
   Scheduler& scheduler_;
   const bool limited_;
   std::map<std::int64_t, Stream> streams_;  // Fixed at construction.
-  std::mutex mutex_;                        // For the next two.
+  std::mutex mutex_;                        // Guards the next two members.
   std::deque<Stream> acquired_;
   std::vector<Stream*> released_;
   std::array<std::atomic<unsigned>, 2> handed_out_{};

@@ -13,7 +13,8 @@ namespace softnpu {
 // A group that was marked during a capture, so that it can be updated.
 struct MarkedGroup {
   TaskGroup tasks;
-  // For an update's temporaries. The graph's own free blocks are in use at other points in it.
+  // An update allocates its temporaries here. It cannot use the graph's pool, whose free blocks
+  // are in use at other points of a replay.
   std::shared_ptr<const MemoryPool> pool = std::make_shared<MemoryPool>();
 };
 
@@ -28,16 +29,16 @@ class Graph {
 
   Graph(Device& device, Scheduler& scheduler, std::shared_ptr<const MemoryPool> pool)
       : device_(device), scheduler_(scheduler), pool_(std::move(pool)) {}
-  // Queued replays still run.
+  // Replays that are already queued still run.
   ~Graph();
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
   // Queues the work after this graph's earlier replays, starting with `prologue` if there is one.
-  // One thread at a time.
+  // Only one thread may call this at a time.
   void replay(Stream& stream, std::function<void()> prologue = nullptr);
 
-  // Chrome-trace JSON, in which each task takes one step of time.
+  // Writes Chrome-trace JSON, in which each task takes one step of time.
   void write_trace(std::ostream& out) const;
 
  private:

@@ -1,4 +1,5 @@
-// What takes a stream's tasks in place of its queue: a capture, or the update of a task group.
+// While a stream is captured, or updates a task group, a Recorder receives its tasks instead of its
+// queue.
 #pragma once
 
 #include <atomic>
@@ -9,7 +10,8 @@
 
 namespace softnpu {
 
-// While it lives, memory that was allocated in it serves only other allocations in it.
+// A graph's private memory pool. While it lives, memory that was allocated in it is only reused by
+// other allocations in it.
 class MemoryPool {
  public:
   MemoryPool() : id_(++created_) {}
@@ -18,7 +20,7 @@ class MemoryPool {
   MemoryPool& operator=(const MemoryPool&) = delete;
 
   std::uint64_t id() const { return id_; }
-  // Rises when an allocator may have blocks to let go of.
+  // How many pools have been destroyed. When this rises, an allocator looks for blocks to release.
   static std::uint64_t destroyed() { return destroyed_; }
 
  private:
@@ -33,7 +35,7 @@ class Recorder {
 
   // Called under the scheduler's lock. If it throws, it leaves the task alone.
   virtual void record(Stream& stream, Task& task) = 0;
-  // Where the recorded stream's memory comes from.
+  // The pool that the recorded stream allocates in.
   virtual std::shared_ptr<const MemoryPool> pool() const = 0;
 };
 

@@ -27,7 +27,7 @@ class Runtime {
   Allocator& pinned_allocator() { return pinned_allocator_; }
   // Throws if there is no such device.
   Device& device(int index);
-  // A device's, or for kHost the pinned one.
+  // The device's allocator, or for kHost that of pinned memory.
   Allocator& allocator(int index) {
     return index == kHost ? pinned_allocator_ : device(index).allocator();
   }

@@ -20,12 +20,12 @@ class Stream {
   int id() const { return id_; }
   std::string label() const { return concat("stream ", id_, " of npu:", device_); }
 
-  // The position behind everything queued so far. A task that ran inline was over before its
+  // The position after everything queued so far. A task that ran inline was over before its
   // launch returned, so it needs no position.
   Position end() { return {this, queued_}; }
   bool reached(std::uint64_t tasks) const { return finished_ >= tasks; }
 
-  // Null unless its tasks are being recorded. Change or follow it under the scheduler's lock.
+  // Null unless its tasks are being recorded. Change or dereference it under the scheduler's lock.
   std::atomic<Recorder*> recorder = nullptr;
 
  private:

@@ -1,4 +1,5 @@
-// For each actor, a stream or the host, how many of its steps are known to have happened.
+// The race checker's record of what happened before some point: for each stream, and for the host,
+// how many of its steps are known to be over.
 #pragma once
 
 #include <algorithm>

@@ -6,8 +6,8 @@
 
 namespace softnpu {
 
-// Must call `nap` once; it returns within a few tens of milliseconds. The hook may throw
-// afterwards, which abandons the wait. No runtime lock is held around it.
+// The hook must call `nap` once, which sleeps for at most a few tens of milliseconds. The hook may
+// throw afterwards, which abandons the wait. No runtime lock is held around it.
 using WaitHook = void (*)(const std::function<void()>& nap);
 
 void set_wait_hook(WaitHook hook);

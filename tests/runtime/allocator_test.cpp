@@ -42,6 +42,25 @@ TEST_F(AllocatorTest, ARecordedStreamDelaysReuse) {
   EXPECT_EQ(allocator.allocate(100, &first).address(), address);
 }
 
+TEST_F(AllocatorTest, ABlockWaitsForEachRecordedStreamAndHoldsUpNoOther) {
+  const auto active = [&] {
+    allocator.free(allocator.allocate(kMiB, &first));  // An allocation looks for finished frees.
+    return allocator.stats().active.count.all.current;
+  };
+  hold(second);
+  Block& on_both = allocator.allocate(100, &first);
+  Block& on_idle = allocator.allocate(100, &first);
+  allocator.record_stream(on_both, second);
+  for (Block* block : {&on_both, &on_idle}) {
+    allocator.record_stream(*block, releaser);
+    allocator.free(*block);
+  }
+  EXPECT_EQ(active(), 1);
+  release();
+  scheduler.synchronize(second);
+  EXPECT_EQ(active(), 0);
+}
+
 TEST_F(AllocatorTest, TheCacheIsFlushedBeforeMemoryRunsOut) {
   allocator.free(allocator.allocate(200 * kMiB, &first));
   allocator.allocate(200 * kMiB, &second);
