@@ -13,12 +13,13 @@ import dataclasses
 import random
 import sys
 
+import numpy as np
 import torch
 
 from torch_npu import npu
 
 SHAPE = (4, 6)
-PLACES = torch.arange(SHAPE[0] * SHAPE[1]).view(SHAPE)
+PLACES = np.arange(SHAPE[0] * SHAPE[1]).reshape(SHAPE)
 VIEWS = [
     (slice(None),),
     (slice(0, 2),),
@@ -51,7 +52,7 @@ class Access:
         return (
             self.buffer.address == other.buffer.address
             and (self.writes or other.writes)
-            and bool(torch.isin(PLACES[self.view], PLACES[other.view]).any())
+            and not set(PLACES[self.view].flat).isdisjoint(PLACES[other.view].flat)
         )
 
 
