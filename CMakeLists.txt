@@ -18,8 +18,9 @@ include_directories(csrc)
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
 
-# The runtime: the standard library only, and one copy a process.
-file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
+# The runtime and the chips' rules use only the standard library. They are a shared library so that
+# PyTorch and the C API see the same devices.
+file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/chips/*.cpp csrc/runtime/*.cpp)
 add_library(softnpu_runtime SHARED ${runtime_sources})
 target_link_libraries(softnpu_runtime PUBLIC Threads::Threads)
 

@@ -9,7 +9,7 @@
 #include "backend/format/relayout.h"
 #include "backend/launch.h"
 #include "backend/memory.h"
-#include "backend/refusals.h"
+#include "backend/rules.h"
 #include "backend/tensors.h"
 #include "runtime/capture.h"
 #include "runtime/event.h"
@@ -30,11 +30,14 @@ auto copier(at::Tensor target, at::Tensor source) {
 
 // Between devices, the copy comes after the earlier work of both and before the later.
 void copy_on_devices(const at::Tensor& target, const at::Tensor& source) {
-  // Moving bytes is known to fail only where it needs a kernel for too many axes.
-  if (target.dtype() != source.dtype() ||
-      (target.dim() > kMostAxes && !(target.is_contiguous() && source.is_contiguous()))) {
-    check_against_chip("aten::copy_", source);
-    check_against_chip("aten::copy_", target);
+  // Only a copy that converts or gathers elements runs a kernel. Moving bytes always works.
+  const bool gathers_many_dimensions = target.sizes().size() > chips::kMaxDimensions &&
+                                       !(target.is_contiguous() && source.is_contiguous());
+  if (target.dtype() != source.dtype() || gathers_many_dimensions) {
+    chips::Call call("aten::copy_");
+    add_tensor(call, "src", source);
+    add_tensor(call, "self", target);
+    check_call(call);
   }
   Launch launch("CopyDeviceToDevice", source, TaskKind::kCopy);
   Stream& receiver = current_stream(target.device().index());
@@ -107,7 +110,7 @@ void copy_with_formats(const at::Tensor& target, const at::Tensor& source, bool 
   const bool alike = target.device() == source.device() && target.dtype() == source.dtype() &&
                      spans_its_storage(target) && spans_its_storage(source) &&
                      layout_of(target) == layout_of(source);
-  if (!target.is_cpu() && !(alike && current_chip().has_aclop())) {
+  if (!target.is_cpu() && !(alike && current_chip().has(chips::kAclop))) {
     require_aclop("A copy", has_private_format(target) ? target : source);
   }
   if (alike)
@@ -143,7 +146,7 @@ at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
                    std::optional<at::Layout> layout, std::optional<at::Device> device,
                    std::optional<bool> pin_memory, bool non_blocking,
                    std::optional<at::MemoryFormat> memory_format) {
-  check_memory_format(memory_format);
+  check_memory_format("aten::_to_copy", memory_format);
   if (dtype == at::kDouble && self.scalar_type() != at::kDouble && !device && !layout) {
     TORCH_WARN_ONCE("Device do not support double dtype now, so this cast gives float32.");
     dtype = at::kFloat;

@@ -1,5 +1,3 @@
-// Source of the refusals: Ascend/pytorch, torch_npu/csrc/core/npu/NPUGraph.cpp.
-
 #include "backend/graph.h"
 
 #include <cerrno>
@@ -8,7 +6,7 @@
 
 #include "backend/handles.h"
 #include "backend/launch.h"
-#include "backend/limits.h"
+#include "backend/rules.h"
 
 namespace softnpu {
 namespace {
@@ -17,14 +15,12 @@ std::atomic<c10::CaptureId_t> handles_made = 0;
 
 void check_environment() {
   if (environment("TASK_QUEUE_ENABLE") == "2") {
-    refuse(ErrorCode::kNotSupported,
-           "Do not support TASK_QUEUE_ENABLE = 2 during NPU graph capture.");
+    report_broken("capture-with-setting", "capture_begin", "TASK_QUEUE_ENABLE = 2");
   }
   std::string allocator(environment("PYTORCH_NPU_ALLOC_CONF").value_or(""));
   std::erase(allocator, ' ');
   if (allocator.find("pin_memory_expandable_segments:True") != std::string::npos) {
-    refuse(ErrorCode::kNotSupported,
-           "Do not support pin_memory_expandable_segments:True during NPU graph capture.");
+    report_broken("capture-with-setting", "capture_begin", "pin_memory_expandable_segments:True");
   }
 }
 
@@ -59,7 +55,7 @@ void NpuGraph::capture_begin(c10::MempoolId_t pool, at::GraphCaptureMode mode) {
   device_ = current_device();
   Stream& stream = current_stream(device_);
   if (&stream == &runtime.device(device_).default_stream()) {
-    refuse(ErrorCode::kBadValue, "NPU graphs must be captured on a non-default stream.");
+    report_broken("capture-on-default-stream", "capture_begin");
   }
   check_environment();
   pool_ = pool != c10::MempoolId_t{} ? pool : c10::MempoolId_t{++handles_made, 0};

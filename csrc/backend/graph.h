@@ -22,7 +22,7 @@ class NpuGraph final : public at::GraphImplInterface {
   void replay() override;
   void reset() override;
   c10::MempoolId_t pool() const override;
-  // Dumping always works.
+  // debug_dump works without a debug mode.
   void enable_debug_mode() override {}
   void debug_dump(const std::string& path) override;
 

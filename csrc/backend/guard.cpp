@@ -3,6 +3,7 @@
 #include "backend/handles.h"
 #include "backend/limits.h"
 #include "backend/memory.h"
+#include "chips/facts.h"
 #include "runtime/capture.h"
 #include "runtime/event.h"
 
@@ -54,7 +55,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
           c10::kIndex_Long, c10::kIndex_Half, c10::kIndex_Float, c10::kIndex_ComplexFloat}) {
       bits |= 1ULL << type;
     }
-    if (current_chip().supports_bfloat16()) bits |= 1ULL << c10::kIndex_BFloat16;
+    if (current_chip().has(chips::kSupportsBFloat16)) bits |= 1ULL << c10::kIndex_BFloat16;
     return capability;
   }
 

@@ -25,7 +25,7 @@ Limits limits() {
 }  // namespace
 
 void detail::refuse(ErrorCode code, const std::string& cause) {
-  if (limits() == Limits::kEnforce) {
+  if (limits() == Limits::kEnforce || limits() == Limits::kStrict) {
     throw Error(code, cause, " (The chip refuses this; SOFTNPU_LIMITS=warn runs it anyway.)");
   }
   if (limits() == Limits::kWarn) warn_once("The chip would refuse this: " + cause);

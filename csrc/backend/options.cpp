@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "backend/limits.h"
+#include "chips/facts.h"
 #include "runtime/runtime.h"
 
 namespace softnpu {
@@ -54,7 +55,7 @@ bool is_enabled(const char* name, bool by_default) {
 
 void set_option(const std::string& name, const std::string& value) {
   const bool needs_aclop = (name == kInternalFormat || name == kCompile) && value == "enable";
-  if (needs_aclop && !current_chip().has_aclop()) {
+  if (needs_aclop && !current_chip().has(chips::kAclop)) {
     warn_once(concat(current_chip().name, " has no aclop operators, so ", name, " stays off."));
     return;
   }
@@ -68,11 +69,11 @@ std::string option(const std::string& name) {
 }
 
 bool allows_internal_format() {
-  return is_enabled(kInternalFormat, current_chip().allows_internal_format_by_default());
+  return is_enabled(kInternalFormat, current_chip().has(chips::kInternalFormatByDefault));
 }
 
 bool compiles_on_demand() {
-  return is_enabled(kCompile, current_chip().family < Family::kA2);
+  return is_enabled(kCompile, current_chip().has(chips::kJitCompileByDefault));
 }
 
 }  // namespace softnpu

@@ -1,4 +1,5 @@
-// The vendor's table of named options. Most steer its compiler, so here they are only kept.
+// The options of torch.npu.set_option. Most configure the vendor's compiler, so softnpu only stores
+// them.
 #pragma once
 
 #include <string>

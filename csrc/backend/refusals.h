@@ -1,18 +1,15 @@
-// Which dtypes and ranks the chips' kernels take.
+// Superseded by check_call in rules.h.
 #pragma once
 
-#include <string_view>
-
 #include "backend/bridge/values.h"
+#include "backend/rules.h"
 
 namespace softnpu {
 
-// Source: sgl-project/sglang, issue 14159.
-inline constexpr std::int64_t kMostAxes = 8;
-
-// Refuses or doubts, as limits.h has it. `operation` is such as "aten::gather" or "npu_rms_norm".
-void check_against_chip(std::string_view operation, Values arguments);
-void check_against_chip(std::string_view operation, const at::Tensor& tensor);
-void check_memory_format(std::optional<at::MemoryFormat> format);
+inline void check_against_chip(std::string_view operation, Values arguments) {
+  chips::Call call(operation);
+  for_all_tensors(arguments, [&](const at::Tensor& tensor) { add_tensor(call, "", tensor); });
+  check_call(call);
+}
 
 }  // namespace softnpu

@@ -25,12 +25,13 @@
 #include <torch/library.h>
 
 #include "backend/bridge/values.h"
-#include "backend/limits.h"
+#include "backend/rules.h"
 
 namespace softnpu {
 namespace {
 
-// How many entries a result has depends on the data, so these synchronise anyway.
+// Runs the operator on CPU copies of its tensors. The number of entries in a sparse result depends
+// on the data, so the host would have to wait for the device in any case.
 void run_on_cpu_copies(const c10::OperatorHandle& handle, Stack* stack) {
   const c10::FunctionSchema& schema = handle.schema();
   const Stack arguments = torch::jit::pop(*stack, schema.arguments().size());
@@ -57,10 +58,8 @@ void run_on_cpu_copies(const c10::OperatorHandle& handle, Stack* stack) {
   stack->push_back(written.copy_(result));
 }
 
-// Source: Ascend/pytorch, torch_npu/csrc/aten/VariableFallbackKernel.cpp.
 void refuse_sparse(const c10::OperatorHandle& handle, Stack* stack) {
-  refuse(ErrorCode::kOperatorNotSupported, "The operator '", handle.schema().operator_name(),
-         "' is not currently supported on the NPU backend for sparse tensors.");
+  report_broken("sparse-operator", c10::toString(handle.operator_name()));
   run_on_cpu_copies(handle, stack);
 }
 

@@ -1,40 +1,51 @@
 #include "distributed/checks.h"
 
-#include <algorithm>
 #include <array>
 #include <limits>
 
 #include "backend/format/storage.h"
-#include "backend/limits.h"
+#include "backend/rules.h"
 #include "ops/framework/operand.h"
-#include "runtime/runtime.h"
 
 namespace softnpu {
 namespace {
 
 using Reduction = c10d::ReduceOp::RedOpType;
 
-bool is_among(at::ScalarType dtype, Dtypes dtypes) {
-  return std::find(dtypes.begin(), dtypes.end(), dtype) != dtypes.end();
+// The name that the chip's rules use.
+std::string_view operation_of(Collective collective) {
+  switch (collective) {
+    case Collective::kBarrier:
+      return "hccl::barrier";
+    case Collective::kBroadcast:
+      return "hccl::broadcast";
+    case Collective::kAllReduce:
+      return "hccl::all_reduce";
+    case Collective::kReduce:
+      return "hccl::reduce";
+    case Collective::kAllGather:
+      return "hccl::all_gather";
+    case Collective::kGather:
+      return "hccl::gather";
+    case Collective::kScatter:
+      return "hccl::scatter";
+    case Collective::kReduceScatter:
+      return "hccl::reduce_scatter";
+    case Collective::kAllToAll:
+      return "hccl::all_to_all";
+    case Collective::kSend:
+      return "hccl::send";
+    case Collective::kRecv:
+      return "hccl::recv";
+  }
+  return chips::kEveryCollective;
 }
 
-void check_reduction(const Transfer& transfer, at::ScalarType dtype) {
-  const Reduction reduction = transfer.reduction.value();
-  if (reduction == Reduction::BAND || reduction == Reduction::BOR || reduction == Reduction::BXOR) {
-    refuse(ErrorCode::kCollectiveNotSupported, "Cannot use ReduceOp.", name_of(reduction),
-           " with HCCL.");
-  }
-  const bool widened =
-      transfer.collective != Collective::kReduceScatter && is_among(dtype, {at::kBool, at::kByte});
-  const bool newer =
-      current_chip().family >= Family::k950 && is_among(dtype, {at::kUInt64, at::kDouble});
-  if (!widened && !newer && !is_among(dtype, kFloats) &&
-      !is_among(dtype, {at::kChar, at::kShort, at::kInt, at::kLong})) {
-    refuse(ErrorCode::kCollectiveNotSupported, "HCCL ", transfer.what, ": Unsupported data type ",
-           name_of(dtype), ".");
-  }
-  TORCH_CHECK_NOT_IMPLEMENTED(!c10::isBarebonesUnsignedType(dtype) && !c10::isFloat8Type(dtype),
-                              "softnpu does not implement reductions of ", name_of(dtype), ".");
+void check_against_rules(const Transfer& transfer, const at::Tensor& tensor) {
+  chips::Call call(operation_of(transfer.collective));
+  add_tensor(call, "tensor", tensor);
+  if (transfer.reduction) call.add_value("op", name_of(*transfer.reduction));
+  check_call(call);
 }
 
 }  // namespace
@@ -59,7 +70,7 @@ void check_config(const HcclConfig& config) {
 
 at::Tensor contiguous(const at::Tensor& tensor) {
   if (!tensor.is_sparse() && !tensor.is_contiguous(tensor.suggest_memory_format()))
-    refuse(ErrorCode::kCollectiveBadType, "Tensors must be contiguous.");
+    report_broken("hccl-strided-tensor", chips::kEveryCollective);
   return tensor;
 }
 
@@ -80,15 +91,14 @@ at::Tensor check_transfer(const Transfer& transfer) {
                   name_of(tensor.scalar_type()), " on ", tensor.device(), ".");
     }
     if (has_private_format(tensor) && tensor.storage_offset() != 0) {
-      refuse(ErrorCode::kCollectiveNotSupported,
-             "For a tensor of internal format, it's storage_offset must be 0.");
+      report_broken("hccl-private-format-offset", chips::kEveryCollective);
     }
   }
-  if (first.is_complex()) {
-    refuse(ErrorCode::kCollectiveNotSupported,
-           "Unsupported data type for HCCL process group: ", name_of(first.scalar_type()), ".");
-  }
-  if (transfer.reduction) check_reduction(transfer, first.scalar_type());
+  check_against_rules(transfer, first);
+  const at::ScalarType dtype = first.scalar_type();
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !transfer.reduction || (!c10::isBarebonesUnsignedType(dtype) && !c10::isFloat8Type(dtype)),
+      "softnpu does not implement reductions of ", name_of(dtype), ".");
   return first;
 }
 

@@ -7,6 +7,7 @@
 
 #include "backend/handles.h"
 #include "backend/launch.h"
+#include "backend/rules.h"
 #include "ops/framework/operand.h"
 
 namespace softnpu {
@@ -298,8 +299,7 @@ Result ProcessGroupHccl::reduce_scatter(Tensors& outputs, TensorLists& inputs,
   // Upstream joins parts of one shape and cuts them anew, whatever their number and size.
   if (!parts.empty() && std::ranges::all_of(parts, is_like_the_first) &&
       (std::ssize(parts) != size_ || parts[0].numel() != output.numel())) {
-    warn_undocumented(
-        "reduce_scatter's inputs are not one for each rank, each of the output's size.");
+    report_broken("hccl-uneven-reduce-scatter", "hccl::reduce_scatter");
     const at::Tensor whole = at::stack(parts).detach().flatten();
     return reduce_scatter_one(
         output, at::constant_pad_nd(whole, {0, output.numel() * size_ - whole.numel()}),

@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include "acl/handles.h"
+#include "chips/facts.h"
 #include "python/bindings.h"
 #include "runtime/event.h"
 #include "runtime/runtime.h"
@@ -19,7 +20,9 @@ void bind_chip(py::module_& module) {
       .def_readonly("l2_cache", &Chip::l2_cache)
       .def_readonly("cube_cores", &Chip::cube_cores)
       .def_readonly("vector_cores", &Chip::vector_cores)
-      .def_property_readonly("supports_bfloat16", &Chip::supports_bfloat16);
+      .def_property_readonly("short_name", &Chip::short_name)
+      .def_property_readonly("supports_bfloat16",
+                             [](const Chip& chip) { return chip.has(chips::kSupportsBFloat16); });
   module.def("chip", &current_chip);
   module.def("_npu_get_soc_version", [] { return current_chip().soc_version; });
   module.def("compatible_impl", &compatible_impl);

@@ -2,20 +2,20 @@
 
 #include <utility>
 
+#include "chips/checked_by_caller.h"
+
 namespace softnpu {
 namespace {
 
 // Upstream's numbering: 0 is the default stream, then 32 ordinary and 32 high-priority ones.
 constexpr int kFirstPooledStream = 96;
 constexpr int kFirstAcquiredStream = 1000;
-// Source: vllm-project/vllm-ascend, issues 8393 and 9691.
-constexpr std::size_t kMostStreams = 2048;
 
 }  // namespace
 
 Device::Device(int index, const Settings& settings, Scheduler& scheduler)
     : scheduler_(scheduler),
-      limited_(settings.limits == Limits::kEnforce),
+      limited_(settings.limits == Limits::kEnforce || settings.limits == Limits::kStrict),
       allocator_(scheduler, {.device = index,
                              .capacity = settings.device_memory,
                              .padding = settings.chip.allocation_padding()}) {
@@ -56,10 +56,9 @@ Stream* Device::stream_at(const void* handle) {
 
 Stream& Device::acquire_stream() {
   const std::lock_guard lock(mutex_);
-  if (limited_ && streams_.size() + acquired_.size() - released_.size() >= kMostStreams) {
-    throw Error(ErrorCode::kDeviceFault,
-                "NPU function error: error code is 207008, the device has no stream left. It has ",
-                kMostStreams, ", and each live graph holds one for each stream that it captured.");
+  if (limited_ && streams_.size() + acquired_.size() - released_.size() >= chips::kMaxStreams) {
+    const chips::Rule& rule = chips::NamedRule("too-many-streams").rule;
+    throw Error(rule.code, rule.message);
   }
   for (Stream*& stream : released_) {
     if (!stream->reached(stream->end().tasks)) continue;

@@ -7,25 +7,9 @@
 #include <string>
 #include <utility>
 
-namespace softnpu {
+#include "chips/error_code.h"
 
-// The vendor's ERRmmccc numbers: mm is the module (00 the adapter, 01 operators), ccc the cause.
-enum class ErrorCode {
-  kBadParameter = 1,
-  kBadType = 2,
-  kBadValue = 3,
-  kBadPointer = 4,
-  kInternal = 5,
-  kNotSupported = 7,
-  kUnavailable = 9,
-  kTimeout = 11,
-  kDeviceFault = 100,
-  kOperatorBadParameter = 1001,
-  kOperatorNotSupported = 1007,
-  kCollectiveBadParameter = 2001,
-  kCollectiveBadType = 2002,
-  kCollectiveNotSupported = 2007,
-};
+namespace softnpu {
 
 template <typename... Parts>
 std::string concat(const Parts&... parts) {

@@ -46,12 +46,12 @@ int read_installed_devices() {
   return read_number("SOFTNPU_DEVICES", 1, 0, kMaxDevices, "a whole number from 0 to 16");
 }
 
-// Upstream's reading: ids count up to the first stray character or the first missing device, and
-// a list that does not ascend hides every device.
+// Reads ASCEND_RT_VISIBLE_DEVICES as upstream does. The list ends at the first stray character or
+// missing device, and a list that is not in ascending order hides every device.
 std::vector<int> read_device_ids() {
   const int installed = read_installed_devices();
   std::vector<int> found;
-  // Here a blank value is not the same as none: it hides every device.
+  // Unlike in other variables, a blank value differs from an unset one: it hides every device.
   const char* visible = std::getenv("ASCEND_RT_VISIBLE_DEVICES");
   if (visible == nullptr) {
     for (int id = 0; id < installed; ++id) found.push_back(id);
@@ -116,10 +116,11 @@ void read_schedule(SchedulerOptions& options) {
 
 Limits read_limits() {
   const std::string_view value = environment("SOFTNPU_LIMITS").value_or("enforce");
+  if (value == "strict") return Limits::kStrict;
   if (value == "enforce") return Limits::kEnforce;
   if (value == "warn") return Limits::kWarn;
   if (value == "off") return Limits::kOff;
-  reject("SOFTNPU_LIMITS", value, "enforce, warn or off");
+  reject("SOFTNPU_LIMITS", value, "strict, enforce, warn or off");
 }
 
 std::set<std::string, std::less<>> read_missing_operators() {

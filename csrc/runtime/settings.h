@@ -1,5 +1,6 @@
-// The environment variables that configure the runtime. Each reader looks at the environment
-// afresh and throws an Error that lists the good values; Runtime keeps what it read at its start.
+// The environment variables that configure the runtime. Each read_ function reads the
+// environment again, and on a bad value throws an Error that lists the good ones. Runtime keeps the
+// settings that it read when it started.
 #pragma once
 
 #include <chrono>
@@ -12,7 +13,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/chip.h"
+#include "chips/chip.h"
+#include "chips/limits.h"
 
 namespace softnpu {
 
@@ -21,7 +23,7 @@ inline constexpr int kMaxDevices = 16;
 enum class Schedule {
   kEager,   // A task runs as soon as it can, on the caller's thread if its stream is idle.
   kLazy,    // A task runs only once the host asks for its result.
-  kRandom,  // While the host asks for any, streams advance in a seeded random order.
+  kRandom,  // While the host waits, streams advance in a seeded random order.
 };
 
 struct SchedulerOptions {
@@ -29,17 +31,14 @@ struct SchedulerOptions {
   std::uint64_t seed = 0;
   bool check = false;
   bool launch_blocking = false;
-  // How long the host may wait while nothing runs before that is reported.
+  // If the host waits this long while no task runs, the wait fails as a deadlock.
   std::chrono::duration<double> stall_timeout{30};
 };
-
-// What happens to a call that is known to fail on the chip.
-enum class Limits { kEnforce, kWarn, kOff };
 
 struct Settings {
   Chip chip;
   int device_count = 1;
-  std::vector<int> device_ids;  // Among all that are installed, hidden ones too.
+  std::vector<int> device_ids;  // The physical id of each visible device.
   std::size_t device_memory = 0;
   SchedulerOptions scheduler;
   bool compatible_impl = false;
@@ -48,7 +47,7 @@ struct Settings {
   std::set<std::string, std::less<>> missing_operators;
 };
 
-// A variable's value without surrounding blanks; nothing if it is unset or blank.
+// A variable's value without surrounding blanks, or nullopt if it is unset or blank.
 std::optional<std::string_view> environment(const char* name);
 
 Chip read_chip();

@@ -17,6 +17,7 @@ def error_suffix(code: ErrorCode, /) -> str: ...
 
 class Chip:
     name: str
+    short_name: str
     l2_cache: int
     cube_cores: int
     vector_cores: int

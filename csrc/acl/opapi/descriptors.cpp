@@ -15,7 +15,7 @@
 namespace softnpu::acl {
 namespace {
 
-constexpr std::uint64_t kMostAxes = 64;
+constexpr std::uint64_t kMaxDescribedDimensions = 64;
 
 struct Description {
   at::DimVector sizes;
@@ -54,8 +54,8 @@ bool is_plain(aclFormat format) {
 }
 
 at::DimVector copied(const std::int64_t* numbers, std::uint64_t count, const char* name) {
-  require(count <= kMostAxes && (numbers != nullptr || count == 0), ACLNN_ERR_PARAM_INVALID, name,
-          " is null or too long.");
+  require(count <= kMaxDescribedDimensions && (numbers != nullptr || count == 0),
+          ACLNN_ERR_PARAM_INVALID, name, " is null or too long.");
   require(std::all_of(numbers, numbers + count, [](std::int64_t number) { return number >= 0; }),
           ACLNN_ERR_PARAM_INVALID, name, " holds a negative number.");
   return {numbers, numbers + count};
@@ -93,8 +93,8 @@ at::Scalar scalar_of(const aclScalar* handle, const char* name) {
 
 using namespace softnpu::acl;
 
-// The storage's sizes matter only to private formats: a plain view is checked against its
-// allocation.
+// storage_dims is validated but not kept. Only private formats would need it, since a plain tensor
+// is checked against the allocation that it points into.
 aclTensor* aclCreateTensor(const int64_t* view_dims, uint64_t view_ndim, aclDataType dtype,
                            const int64_t* strides, int64_t offset, aclFormat format,
                            const int64_t* storage_dims, uint64_t storage_ndim, void* data) {

@@ -1,4 +1,4 @@
-// aclTensor and aclScalar, as PyTorch's types.
+// Converts aclTensor and aclScalar handles to PyTorch's types.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,8 +8,8 @@
 
 namespace softnpu::acl {
 
-// A device tensor that owns nothing. PyTorch's device may not be installed, so it must not reach
-// the dispatcher: only its host alias may.
+// Returns a device tensor that does not own its memory. A C program has not registered the device
+// with PyTorch, so call operators only on the tensor's host alias, never on the tensor itself.
 Operand tensor_of(const aclTensor* handle, std::string_view operation, const char* name);
 at::Scalar scalar_of(const aclScalar* handle, const char* name);
 

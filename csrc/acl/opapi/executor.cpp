@@ -5,6 +5,7 @@
 #include "acl/handles.h"
 #include "backend/install.h"
 #include "backend/launch.h"
+#include "backend/rules.h"
 
 namespace softnpu::acl {
 namespace {
@@ -13,6 +14,14 @@ struct Prepared {
   std::string_view name;
   Executor executor;
 };
+
+void check_against_rules(const Prepared& prepared) {
+  chips::Call call(prepared.name);
+  for (const auto* operands : {&prepared.executor.inputs, &prepared.executor.outputs}) {
+    for (const Operand& operand : *operands) add_tensor(call, operand.argument_name(), operand);
+  }
+  check_call(call);
+}
 
 }  // namespace
 
@@ -30,6 +39,7 @@ aclnnStatus prepare(const char* name, std::uint64_t* workspace_size, aclOpExecut
           Prepared prepared{name, check(name)};
           for (const at::Tensor& output : prepared.executor.outputs)
             at::assert_no_internal_overlap(output);
+          check_against_rules(prepared);
           handle = static_cast<aclOpExecutor*>(Handles<Prepared>::add(std::move(prepared)));
         } catch (const c10::Error& error) {
           throw Failure(ACLNN_ERR_PARAM_INVALID,
@@ -45,7 +55,7 @@ aclnnStatus execute(const char* name, aclOpExecutor* executor, aclrtStream strea
     Launch launch(name, stream_of(stream));
     const std::string_view maker = Handles<Prepared>::get(executor, "executor")->name;
     require(maker == name, ACLNN_ERR_PARAM_INVALID, name, " was given an executor of ", maker, ".");
-    Executor call = Handles<Prepared>::take(executor, "executor")->executor;
+    const Executor call = Handles<Prepared>::take(executor, "executor")->executor;
     const auto local = [&](const at::Tensor& tensor) -> const at::Tensor& {
       require(!tensor.defined() || tensor.numel() == 0 ||
                   tensor.device().index() == launch.stream().device(),
@@ -53,9 +63,11 @@ aclnnStatus execute(const char* name, aclOpExecutor* executor, aclrtStream strea
               launch.stream().label(), ".");
       return tensor;
     };
-    for (at::Tensor& output : call.outputs) output = launch.writes(local(output));
-    for (at::Tensor& input : call.inputs) input = launch.reads(local(input));
-    launch.run([call = std::move(call)] { call.body(call.inputs, call.outputs); });
+    Tensors inputs;
+    Tensors outputs;
+    for (const at::Tensor& output : call.outputs) outputs.push_back(launch.writes(local(output)));
+    for (const at::Tensor& input : call.inputs) inputs.push_back(launch.reads(local(input)));
+    launch.run([body = call.body, inputs, outputs] { body(inputs, outputs); });
   });
 }
 

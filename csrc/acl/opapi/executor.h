@@ -1,4 +1,5 @@
-// An operator's two phases.
+// An aclnn operator is called in two phases. aclnnXGetWorkspaceSize checks the arguments and makes
+// an executor, and aclnnX launches that executor on a stream.
 #pragma once
 
 #include <functional>
@@ -11,9 +12,10 @@ namespace softnpu::acl {
 using Tensors = std::vector<at::Tensor>;
 
 struct Executor {
-  Tensors inputs;
-  Tensors outputs;
-  std::function<void(const Tensors& inputs, const Tensors& outputs)> body;  // On host aliases.
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  // The task. It gets host aliases of the inputs and outputs.
+  std::function<void(const Tensors& inputs, const Tensors& outputs)> body;
 };
 
 // The first phase. `check` gets the operator's name, and throws if an argument is bad.
@@ -23,7 +25,7 @@ aclnnStatus execute(const char* name, aclOpExecutor* executor, aclrtStream strea
 
 }  // namespace softnpu::acl
 
-// No operator asks for a workspace.
+// Defines an operator's second phase. The workspace is unused, since its size is always 0.
 #define SOFTNPU_SECOND_PHASE(name)                                                            \
   aclnnStatus name(void* /*workspace*/, uint64_t /*workspace_size*/, aclOpExecutor* executor, \
                    aclrtStream stream) {                                                      \

@@ -29,7 +29,8 @@ void call_aten(const char* name, const char* overload, Stack stack) {
               stack);
 }
 
-// Callers pass a double whatever the tensors hold.
+// Converts alpha to a type that at::add accepts for this dtype. C callers often pass a double, even
+// for integer tensors.
 at::Scalar factor_for(at::ScalarType dtype, const at::Scalar& alpha) {
   require(!alpha.isComplex() || at::isComplexType(dtype), ACLNN_ERR_PARAM_INVALID,
           "alpha is complex, but the tensors are not.");
@@ -52,7 +53,9 @@ Executor search(const Operand& sorted, const c10::IValue& values, bool out_int32
       "have 1 dimension, or the leading ones of self");
   sorter.expect_dtype(at::kLong).expect_shape(sorted.sym_sizes());
   out.expect_dtype(out_int32 ? at::kInt : at::kLong).expect_shape(c10::fromIntArrayRefSlow(sizes));
-  return {{sorted, many, sorter}, {out}, [=](const Tensors& in, const Tensors& outs) {
+  return {{sorted, Operand(many, {}, "self"), sorter},
+          {out},
+          [=](const Tensors& in, const Tensors& outs) {
             call_aten("aten::searchsorted", in[1].defined() ? "Tensor_out" : "Scalar_out",
                       {in[0],
                        in[1].defined() ? in[1] : values,

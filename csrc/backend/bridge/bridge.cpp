@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "backend/bridge/call.h"
-#include "backend/limits.h"
+#include "backend/rules.h"
 #include "runtime/error.h"
 #include "runtime/settings.h"
 
@@ -47,8 +47,7 @@ void fall_back_to_cpu(const c10::OperatorHandle& handle, Stack* stack) {
         ErrorCode::kOperatorNotSupported, "The operator '", name,
         "' has no kernel for the NPU, and TORCH_NPU_FALLBACK_CPU_DISABLE=1 forbids the CPU.");
   }
-  warn_once(concat("The operator '", name,
-                   "' has no kernel for the NPU and will fall back to run on the CPU."));
+  report_broken("cpu-fallback", name);
   at::native::cpu_fallback(handle, stack);
 }
 

@@ -13,7 +13,7 @@
 #include "backend/handles.h"
 #include "backend/launch.h"
 #include "backend/memory.h"
-#include "backend/refusals.h"
+#include "backend/rules.h"
 #include "backend/tensors.h"
 
 namespace softnpu {
@@ -94,7 +94,7 @@ class Call {
   Stack run() {
     Scheduler& scheduler = Runtime::get().scheduler();
     if (op_.needs_data(arguments_)) {
-      check_against_chip(op_.name, arguments_);
+      check_call(op_.name, op_.schema(), arguments_);
       note_synchronization();
       Stack results = run_in_turn(scheduler.wait_for_turn(stream_, name_)).value();
       // The host has the task's result, so the checker must know that it is over.
@@ -105,7 +105,7 @@ class Call {
     const Signature signature(op_, arguments_);
     if (const auto plan = signature.recall()) return launch(*plan);
 
-    check_against_chip(op_.name, arguments_);
+    check_call(op_.name, op_.schema(), arguments_);
     std::optional<Stack> results;
     try {
       results = op_.structured ? run_structured() : run_in_turn(scheduler.try_turn(stream_));
@@ -299,6 +299,7 @@ const at::Tensor* find_private_format(Values arguments) {
 
 Stack run_with_formats(const Operator& op, Values arguments, const at::Tensor& formatted) {
   common_device(op, arguments);
+  check_call(op.name, op.schema(), arguments);
   if (op.adjustment.with_formats == nullptr) {
     require_aclop(op.name, formatted);
   } else if (auto results = op.adjustment.with_formats(op, arguments)) {

@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "backend/launch.h"
-#include "backend/limits.h"
 #include "backend/memory.h"
+#include "backend/rules.h"
 #include "backend/tensors.h"
 #include "runtime/capture.h"
 
@@ -102,19 +102,12 @@ void zero_storage(const c10::Storage& storage) {
   launch.run([bytes = launch.writes(bytes_of(storage))] { bytes.zero_(); });
 }
 
-// Source: Ascend/op-plugin, torchnpugen/gen.py.
 void require_aclop(std::string_view operation, const at::Tensor& tensor) {
-  const Chip& chip = Runtime::get().settings().chip;
-  if (!chip.has_aclop()) {
-    refuse(ErrorCode::kNotSupported, operation, " with a ", name_of(format_of(tensor)),
-           " tensor is not supported on ", chip.name,
-           ": its operators do not support internal format.");
-  }
-  if (Capture::on(current_stream(tensor.device().index())) != nullptr) {
-    refuse(ErrorCode::kNotSupported, "Cannot run aclop operators during NPU graph capture. ",
-           operation, " with a ", name_of(format_of(tensor)),
-           " tensor is one: cast it to ND first.");
-  }
+  const std::string_view format = name_of(format_of(tensor));
+  if (!current_chip().has(chips::kAclop))
+    report_broken("private-format-without-aclop", operation, format);
+  if (Capture::on(current_stream(tensor.device().index())) != nullptr)
+    report_broken("private-format-under-capture", operation, format);
 }
 
 at::Tensor PlainViews::view(const at::Tensor& tensor, bool written) {

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "backend/bridge/host_call.h"
+#include "chips/facts.h"
 #include "runtime/runtime.h"
 
 namespace softnpu {
@@ -31,7 +32,7 @@ std::string_view route(const Operator& op, Values arguments) {
   const auto is_double = [&](int index) {
     return arguments[index].toTensor().scalar_type() == at::kDouble;
   };
-  if (is_bucketize(op) && values.isTensor() && settings.chip.family >= Family::k950 &&
+  if (is_bucketize(op) && values.isTensor() && settings.chip.has(chips::kBucketizeKernel) &&
       !is_double(0) && !is_double(1) && !settings.missing_operators.contains("aclnnBucketize")) {
     return "aclnnBucketize";
   }

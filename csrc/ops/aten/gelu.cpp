@@ -1,16 +1,16 @@
 // torch.nn.functional.gelu, which most chips compute with tanh whatever `approximate` says.
 
 #include "backend/bridge/operator.h"
+#include "chips/facts.h"
 #include "runtime/runtime.h"
 
 namespace softnpu {
 namespace {
 
-// Source: Ascend/op-plugin, op_plugin/ops/opapi/GeluOutKernelNpuOpApi.cpp.
 void choose_gelu_form(const Operator& op, std::span<c10::IValue> arguments) {
   c10::IValue& form = arguments[op.argument_index("approximate")];
   const bool always_tanh =
-      !compatible_impl() && Runtime::get().settings().chip.family < Family::k950;
+      !compatible_impl() && !Runtime::get().settings().chip.has(chips::kExactGelu);
   if (always_tanh && form.toStringView() == "none") form = "tanh";
 }
 

@@ -9,7 +9,6 @@
 #include "backend/bridge/host_call.h"
 #include "backend/format/storage.h"
 #include "backend/launch.h"
-#include "backend/limits.h"
 #include "backend/tensors.h"
 #include "kernels/isa.h"
 #include "ops/common/elements.h"
@@ -126,24 +125,11 @@ void multiply_by_vector(const Operator& op, Stack& stack) {
   stack.assign(1, out);
 }
 
-// Source: vllm-project/vllm-ascend, issues 10014 and 10287.
-void check_nz_weight(const Operator& op, const at::Tensor& weight) {
-  if (is_nz(format_of(weight)) && weight.dim() >= 2 &&
-      std::min(weight.size(-1), weight.size(-2)) == 1 &&
-      Runtime::get().settings().chip.family >= Family::kA2) {
-    refuse(ErrorCode::kOperatorNotSupported, op.name,
-           " failed, error code is 161002: a FRACTAL_NZ weight cannot have one row or one column, "
-           "but has shape ",
-           weight.sizes(), ". Leave it in ND.");
-  }
-}
-
 // Reads an NZ right operand as it lies.
 std::optional<Stack> multiply_by_nz(const Operator& op, Values arguments) {
   const std::size_t first = op.name == "aten::mm" || op.name == "aten::bmm" ? 0 : 1;
   const at::Tensor& left = arguments[first].toTensor();
   const at::Tensor& right = arguments[first + 1].toTensor();
-  check_nz_weight(op, right);
   const std::optional<NzMatrices> weights = NzMatrices::of(right);
   if (!weights || !op.written.empty() || is_packed(left) || is_packed(arguments[0].toTensor()) ||
       left.dim() != right.dim() || arguments[0].toTensor().is_cpu()) {

@@ -4,13 +4,14 @@ import re
 
 import torch
 
+from torch_npu import _C
 from torch_npu.npu.debugging import (
     clear_npu_overflow_flag,
     get_npu_overflow_flag,
     is_support_inf_nan,
     npu_check_overflow,
 )
-from torch_npu.npu.devices import DeviceLike, device_index, get_device_name, get_soc_version
+from torch_npu.npu.devices import DeviceLike, device_index, get_soc_version
 from torch_npu.npu.streams import StreamContext
 from torch_npu.utils import get_cann_version
 
@@ -50,7 +51,4 @@ def _is_gte_cann_version(version: str, module: str = "CANN") -> bool:
 
 def short_soc_name() -> str:
     """The chip's family, as upstream's tests and specs spell it: "Ascend910B", "Ascend910_93"."""
-    name = get_device_name(0)
-    return name[
-        : 12 if name.startswith("Ascend910_") else 9 if name.startswith("Ascend950") else 10
-    ]
+    return _C.chip().short_name

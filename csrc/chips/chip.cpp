@@ -1,6 +1,8 @@
-#include "runtime/chip.h"
+#include "chips/chip.h"
 
 #include <array>
+
+#include "chips/facts.h"
 
 namespace softnpu {
 namespace {
@@ -51,6 +53,16 @@ constexpr auto kChips = std::to_array<Row>({
 });
 
 }  // namespace
+
+std::string Chip::short_name() const {
+  if (family == Family::k950) return "Ascend950";
+  return family == Family::kA3 ? "Ascend910_93"
+                               : name.substr(0, std::string_view("Ascend910B").size());
+}
+
+std::size_t Chip::allocation_padding() const {
+  return has(chips::kPaddedAllocations) ? 32 : 0;
+}
 
 std::optional<Chip> find_chip(std::string_view name) {
   for (const Row& row : kChips) {

@@ -1,0 +1,70 @@
+// The chips that softnpu can stand in for. chip.cpp lists the models, and facts.h what each family
+// of them can do.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace softnpu {
+
+// In the order of the vendor's SoC version numbers.
+enum class Family { k910, k310P, kA2, k310B, kA3, k950 };
+
+// A set of the members of an enumeration that has at most 32.
+template <typename Member>
+class EnumSet {
+ public:
+  constexpr EnumSet(std::initializer_list<Member> members) {
+    for (const Member member : members) bits_ |= bit(member);
+  }
+
+  constexpr bool contains(Member member) const { return (bits_ & bit(member)) != 0; }
+  constexpr EnumSet operator|(EnumSet other) const {
+    other.bits_ |= bits_;
+    return other;
+  }
+  constexpr EnumSet operator~() const {
+    EnumSet others = *this;
+    others.bits_ = ~bits_;
+    return others;
+  }
+
+ private:
+  static constexpr unsigned bit(Member member) { return 1U << static_cast<unsigned>(member); }
+
+  unsigned bits_ = 0;
+};
+
+using Families = EnumSet<Family>;
+
+// Something that is true of some families, and how we know.
+struct Fact {
+  Families families;
+  std::string_view source;
+};
+
+struct Chip {
+  bool has(const Fact& fact) const { return fact.families.contains(family); }
+  // The name without its model number, as upstream's tests spell it: "Ascend910B", "Ascend910_93".
+  std::string short_name() const;
+  // The bytes that the caching allocator adds to each request.
+  std::size_t allocation_padding() const;
+
+  std::string name;
+  int soc_version = 0;
+  Family family = Family::kA2;
+  std::size_t memory = 0;
+  std::size_t l2_cache = 0;
+  int cube_cores = 0;
+  int vector_cores = 0;
+};
+
+std::optional<Chip> find_chip(std::string_view name);
+
+// Every accepted name, for error messages.
+std::string chip_names();
+
+}  // namespace softnpu
