@@ -2,6 +2,7 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/_lazy_clone_native.h>
 #include <ATen/ops/_to_copy_native.h>
 #include <ATen/ops/clone_native.h>
 #include <torch/library.h>
@@ -18,6 +19,7 @@
 namespace softnpu {
 namespace {
 
+// Makes later work on `second` wait for the work that is already on `first`.
 void order(Stream& first, Stream& second) {
   Event event(Runtime::get().scheduler());
   event.record(first);
@@ -28,7 +30,7 @@ auto copier(at::Tensor target, at::Tensor source) {
   return [target = std::move(target), source = std::move(source)] { target.copy_(source); };
 }
 
-// Between devices, the copy comes after the earlier work of both and before the later.
+// A copy between two devices waits for earlier work on both, and later work on both waits for it.
 void copy_on_devices(const at::Tensor& target, const at::Tensor& source) {
   // Only a copy that converts or gathers elements runs a kernel. Moving bytes always works.
   const bool gathers_many_dimensions = target.sizes().size() > chips::kMaxDimensions &&
@@ -74,7 +76,8 @@ void copy_to_host(const at::Tensor& target, const at::Tensor& source, bool non_b
   }
 }
 
-// The CPU kernel would find these too, but only once the task runs.
+// The CPU kernel makes these checks too, but only when the task runs, too late to raise at the
+// call.
 void check_copy(const at::Tensor& target, const at::Tensor& source) {
   for (const at::Tensor* tensor : {&target, &source}) {
     TORCH_CHECK(tensor->is_cpu() || tensor->is_privateuseone(), "Cannot copy between npu and ",
@@ -107,17 +110,17 @@ bool spans_its_storage(const at::Tensor& tensor) {
 
 // Source: Ascend/pytorch, torch_npu/csrc/aten/ops/op_api/CopyKernelOpApi.cpp.
 void copy_with_formats(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
-  const bool alike = target.device() == source.device() && target.dtype() == source.dtype() &&
-                     spans_its_storage(target) && spans_its_storage(source) &&
-                     layout_of(target) == layout_of(source);
-  if (!target.is_cpu() && !(alike && current_chip().has(chips::kAclop))) {
+  const bool same_layout = target.device() == source.device() && target.dtype() == source.dtype() &&
+                           spans_its_storage(target) && spans_its_storage(source) &&
+                           layout_of(target) == layout_of(source);
+  if (!target.is_cpu() && !(same_layout && current_chip().has(chips::kAclop))) {
     require_aclop("A copy", has_private_format(target) ? target : source);
   }
-  if (alike)
+  if (same_layout)
     return copy_plain(bytes_of(target.storage()), bytes_of(source.storage()), non_blocking);
   PlainViews views;
-  const at::Tensor to = views.writes(target);
-  copy_plain(to, views.reads(source), non_blocking);
+  const at::Tensor from = views.reads(source);
+  copy_plain(views.overwrites(target), from, non_blocking);
   views.pack_written();
 }
 
@@ -135,6 +138,12 @@ at::Tensor clone(const at::Tensor& self, std::optional<at::MemoryFormat> memory_
                             memory_format != at::MemoryFormat::ChannelsLast3d;
   return keeps_format ? view_like(self, clone_storage(self.storage()))
                       : at::native::clone(self, memory_format);
+}
+
+// PyTorch's copy-on-write storage would not know the layout, so a private format is copied at once.
+at::Tensor lazy_clone(const at::Tensor& self) {
+  return has_private_format(self) ? view_like(self, clone_storage(self.storage()))
+                                  : at::native::_lazy_clone(self);
 }
 
 at::Tensor copy_from_and_resize(const at::Tensor& source, const at::Tensor& target) {
@@ -160,10 +169,12 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("_copy_from", &copy_from);
   library.impl("_copy_from_and_resize", &copy_from_and_resize);
   library.impl("clone", &clone);
+  library.impl("_lazy_clone", &lazy_clone);
   library.impl("_to_copy", &to_copy);
 }
 
-// PyTorch resolves a lazy flag by copying, so the copy itself must take flagged tensors.
+// PyTorch materialises a conjugate or negative view by copying it, so the copy must accept such
+// views as they are.
 TORCH_LIBRARY_IMPL(aten, Conjugate, library) {
   library.impl("_copy_from", torch::CppFunction::makeFallthrough());
 }

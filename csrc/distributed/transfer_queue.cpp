@@ -147,7 +147,7 @@ c10::intrusive_ptr<StreamWork> TransferQueue::launch(int device,
   Stream& stream = stream_on(device);
   Launch launch(task_name(transfer.collective), stream, TaskKind::kCollective);
   const bool blocks_host = transfer.collective == Collective::kBarrier;
-  PlainViews views;
+  PlainViews views(PlainViews::Overlap::kAllowed);
   bool writes_packed = false;
   std::vector<at::Tensor> held;
   const auto to_host = [&](at::Tensor& tensor, bool written) {

@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend/format/relayout.h"
+#include "backend/format/saved.h"
 #include "backend/generator.h"
 #include "backend/install.h"
 #include "backend/limits.h"
@@ -55,6 +56,11 @@ void bind_options(py::module_& module) {
 
 void bind_storage(py::module_& module) {
   module.def("clone_storage", [](const c10::Storage& storage) { return clone_storage(storage); });
+  module.def("finish_legacy_read", &finish_legacy_read);
+  module.def("is_packed", [](const c10::Storage& storage) {
+    const Layout* layout = layout_in(*storage.unsafeGetStorageImpl());
+    return layout != nullptr && layout->is_packed();
+  });
   module.def("_weak_ref_tensor", [](const at::Tensor& tensor) {
     TORCH_CHECK(tensor.is_privateuseone(), "Expected NPU tensor, but got one on ", tensor.device());
     return view_like(tensor, weak_alias(tensor.storage()));

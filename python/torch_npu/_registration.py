@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_npu import _C, npu, version
+from torch_npu import _C, _packed_storage, npu, version
 from torch_npu.distributed import _backend as hccl
 from torch_npu.npu._state import CLAIMS_ACCELERATOR
 
@@ -19,6 +19,7 @@ def register() -> None:
         lazy_tensors._allowed_methods.append(vars(torch.Tensor)["npu"])
         _keep_storage_unshared()
         _keep_formats_in_clones()
+        _packed_storage.install()
         _print_from_the_host()
         hccl.register()
         _compile_without_inductor()

@@ -8,6 +8,7 @@
 
 #include "backend/bridge/host_call.h"
 #include "backend/bridge/plan.h"
+#include "backend/format/indexed_rows.h"
 #include "backend/format/relayout.h"
 #include "backend/generator.h"
 #include "backend/handles.h"
@@ -305,6 +306,7 @@ Stack run_with_formats(const Operator& op, Values arguments, const at::Tensor& f
   } else if (auto results = op.adjustment.with_formats(op, arguments)) {
     return *std::move(results);
   }
+  if (auto results = index_nz_rows(op.handle, arguments)) return *std::move(results);
   PlainViews views;
   Stack plain;
   for (std::size_t index = 0; index < arguments.size(); ++index) {

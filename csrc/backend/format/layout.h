@@ -14,7 +14,7 @@ namespace softnpu {
 
 // The numbers are the vendor's.
 enum class Format {
-  kUnset = -1,  // Follows from the rank.
+  kUnset = -1,  // The tensor's rank decides: see format_at_rank.
   kNCHW = 0,
   kNHWC = 1,
   kND = 2,
@@ -36,18 +36,21 @@ enum class Format {
 Format format_numbered(std::int64_t number);
 Format format_named(std::string_view name);
 std::string_view name_of(Format format);
+// The plain format that a private one is converted from. A plain format is its own base.
 Format base_of(Format format);
 bool is_private(Format format);
 bool is_nz(Format format);
-// What a tensor of this rank gets when it is made in `wanted`.
+// The format that a tensor of this rank really gets when `wanted` is asked for.
 Format format_at_rank(Format wanted, std::size_t rank);
 
 struct Layout {
-  // `run` is the width of NZ's tiles; 0 asks for the format's own. Throws if the rank does not fit.
+  // `run` chooses the width of FRACTAL_NZ's tiles, and 0 gives the usual one. Throws if the rank
+  // does not fit.
   static Layout of(Format format, at::IntArrayRef sizes, std::int64_t item_bytes,
                    std::int64_t run = 0);
 
-  // Whether the physical bytes differ from the logical. One column of whole NZ tiles does not.
+  // Whether the physical bytes differ from the logical ones. They do in every private format,
+  // except for NZ matrices that are exactly one tile wide and a whole number of tiles high.
   bool is_packed() const;
   kernels::Packing packing() const;
   std::size_t logical_bytes() const;
@@ -55,9 +58,9 @@ struct Layout {
   bool operator==(const Layout& other) const = default;
 
   Format format = Format::kUnset;
-  at::DimVector sizes;  // The logical bytes, as a contiguous tensor.
+  at::DimVector sizes;  // The shape of the logical bytes, read as a contiguous tensor.
   std::int64_t item_bytes = 0;
-  std::int64_t run = 0;
+  std::int64_t run = 0;  // How many channels or columns lie together; 0 in a base format.
 };
 
 }  // namespace softnpu

@@ -1,8 +1,5 @@
 #include "backend/format/relayout.h"
 
-#include <algorithm>
-#include <cstring>
-
 #include "backend/launch.h"
 #include "backend/memory.h"
 #include "backend/rules.h"
@@ -38,16 +35,12 @@ void launch_pack(const c10::Storage& plain, const c10::Storage& packed) {
               });
 }
 
-// Zeros follow the logical bytes, up to `bytes`.
-c10::Storage unpacked(const c10::Storage& packed, std::size_t bytes, const Layout& plain_layout) {
+c10::Storage unpacked(const c10::Storage& packed, const Layout& plain_layout) {
   const Layout layout = stored_layout(packed);
-  c10::Storage plain = storage_on(stream_for(packed), bytes, plain_layout);
-  launch_move(packed, plain,
-              [packing = layout.packing(), logical = layout.logical_bytes(), bytes](
-                  const void* from, void* to) {
-                kernels::unpack(packing, from, to);
-                std::memset(static_cast<std::byte*>(to) + logical, 0, bytes - logical);
-              });
+  c10::Storage plain = storage_on(stream_for(packed), layout.logical_bytes(), plain_layout);
+  launch_move(packed, plain, [packing = layout.packing()](const void* from, void* to) {
+    kernels::unpack(packing, from, to);
+  });
   return plain;
 }
 
@@ -74,10 +67,10 @@ c10::Storage relaid(const c10::Storage& source, const Layout& layout) {
               "A storage of ", source.nbytes(), " bytes does not hold a tensor of shape ",
               at::IntArrayRef(layout.sizes));
   if (!layout.is_packed()) {
-    return before.is_packed() ? unpacked(source, bytes, layout) : copied(source, bytes, layout);
+    return before.is_packed() ? unpacked(source, layout) : copied(source, bytes, layout);
   }
   c10::Storage packed = storage_on(stream_for(source), layout.physical_bytes(), layout);
-  launch_pack(before.is_packed() ? unpacked(source, bytes, {}) : source, packed);
+  launch_pack(before.is_packed() ? unpacked(source, {}) : source, packed);
   return packed;
 }
 
@@ -108,34 +101,6 @@ void require_aclop(std::string_view operation, const at::Tensor& tensor) {
     report_broken("private-format-without-aclop", operation, format);
   if (Capture::on(current_stream(tensor.device().index())) != nullptr)
     report_broken("private-format-under-capture", operation, format);
-}
-
-at::Tensor PlainViews::view(const at::Tensor& tensor, bool written) {
-  if (!is_packed(tensor)) return tensor;
-  c10::Storage storage;
-  for (StandIn& earlier : stand_ins_) {
-    if (earlier.original.is_same(tensor)) {
-      earlier.written |= written;
-      return earlier.plain;
-    }
-    if (earlier.original.is_alias_of(tensor)) storage = earlier.plain.storage();
-  }
-  // As large as the packed one, since a byte view of a storage spans its padding too.
-  if (!storage) storage = unpacked(tensor.storage(), tensor.storage().nbytes(), {});
-  return stand_ins_.emplace_back(StandIn{tensor, view_like(tensor, storage), written}).plain;
-}
-
-void PlainViews::pack_written() {
-  for (const auto& [original, plain, written] : stand_ins_) {
-    if (!written) continue;
-    if (original.sizes() == plain.sizes()) {
-      launch_pack(plain.storage(), original.storage());
-    } else {
-      // The operator resized its out= tensor, which ends a private format.
-      take_over(*original.storage().unsafeGetStorageImpl(), clone_storage(plain.storage()));
-      set_view(original, plain.sizes(), plain.strides(), plain.storage_offset());
-    }
-  }
 }
 
 }  // namespace softnpu

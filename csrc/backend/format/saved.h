@@ -1,9 +1,16 @@
-// torch.save writes a storage's logical bytes, and its layout as tensor metadata under the vendor's
-// keys. Loading onto the device packs it again; loading onto the CPU needs no softnpu.
+// Every file and pickle holds a storage's logical bytes, so it loads on the CPU without softnpu.
+// The layout goes into the tensor's metadata under the vendor's keys, and loading onto the device
+// packs the storage again.
 #pragma once
+
+#include <c10/core/Storage.h>
 
 namespace softnpu {
 
 void install_saved_formats();
+
+// Call it after PyTorch has copied bytes straight into the storage's memory from a file in its
+// legacy (not zip) format, which pickles use too.
+void finish_legacy_read(const c10::Storage& storage);
 
 }  // namespace softnpu

@@ -11,6 +11,7 @@ namespace {
 struct DeviceStorage final : c10::StorageImpl {
   using StorageImpl::StorageImpl;
   Layout layout;
+  LoadStep load_step = LoadStep::kNone;
 };
 
 c10::Storage make_storage(std::size_t bytes, c10::DataPtr data, bool resizable, Layout layout) {
@@ -53,6 +54,11 @@ c10::Storage weak_alias(const c10::Storage& storage) {
 Layout* layout_in(c10::StorageImpl& storage) {
   if (typeid(storage) != typeid(DeviceStorage)) return nullptr;
   return &static_cast<DeviceStorage&>(storage).layout;
+}
+
+LoadStep* load_step_in(c10::StorageImpl& storage) {
+  if (typeid(storage) != typeid(DeviceStorage)) return nullptr;
+  return &static_cast<DeviceStorage&>(storage).load_step;
 }
 
 Layout layout_of(const at::Tensor& tensor) {

@@ -149,7 +149,7 @@ std::optional<Stack> multiply_by_nz(const Operator& op, Values arguments) {
   on_host.out = launch.writes(out);
   on_host.left = launch.reads(left);
   on_host.addend = launch.reads(product->addend);
-  on_host.right = launch.reads(bytes_of(right.storage()));
+  on_host.right = launch.reads(weights->bytes_in(right));
   launch.run([on_host, weights] { on_host.run_with(weights->in(on_host.right)); });
   return Stack{out};
 }

@@ -1,6 +1,7 @@
 #include "ops/common/nz_matrices.h"
 
 #include "backend/format/storage.h"
+#include "backend/tensors.h"
 
 namespace softnpu {
 
@@ -35,7 +36,15 @@ std::optional<NzMatrices> NzMatrices::of(const at::Tensor& tensor) {
                                 .row_stride = transposed ? 1 : layout.run,
                                 .column_stride = transposed ? layout.run : 1,
                                 .run_stride = packing.channels.packed_stride},
-                    .first_byte = first * batches.packed_stride * layout.item_bytes};
+                    .first_byte = first * batches.packed_stride * layout.item_bytes,
+                    .matrix_bytes = batches.packed_stride * layout.item_bytes};
+}
+
+at::Tensor NzMatrices::bytes_in(const at::Tensor& tensor) const {
+  at::Tensor bytes = bytes_of(tensor.storage());
+  set_view(bytes, {tensor.dim() == 3 ? tensor.size(0) : 1, matrix_bytes},
+           {strides.batch_stride * tensor.element_size(), 1}, first_byte);
+  return bytes;
 }
 
 kernels::Matrices NzMatrices::in(const at::Tensor& alias, std::int64_t first) const {

@@ -1,4 +1,4 @@
-// Matrices in a FRACTAL_NZ storage, for kernels that read them as they lie.
+// Describes matrices in a FRACTAL_NZ storage, for kernels that read them without unpacking.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,13 +10,17 @@
 namespace softnpu {
 
 struct NzMatrices {
-  // Nothing unless the tensor is one or more of its storage's matrices, whole or transposed.
+  // Returns nullopt unless the tensor is one or more whole matrices of its storage, which may be
+  // transposed.
   static std::optional<NzMatrices> of(const at::Tensor& tensor);
-  // From the one numbered `first` on. `alias` is any host alias in the storage.
+  // The physical bytes of those matrices, which are what a task should declare that it reads.
+  at::Tensor bytes_in(const at::Tensor& tensor) const;
+  // The matrices from number `first` on. `alias` is any host alias of the tensor's storage.
   kernels::Matrices in(const at::Tensor& alias, std::int64_t first = 0) const;
 
   kernels::Matrices strides;
   std::int64_t first_byte = 0;
+  std::int64_t matrix_bytes = 0;
 };
 
 }  // namespace softnpu
