@@ -46,11 +46,17 @@ def _require_plain(storage: torch.UntypedStorage, action: str) -> None:
 def _refuse_to_share_by_address() -> None:
     storage_type: Any = torch.UntypedStorage
     get_item, to_dlpack = storage_type.__getitem__, torch.utils.dlpack.to_dlpack
+    swap_memory = storage_type._swap_data_ptr_
 
     def get_item_in_order(self: torch.UntypedStorage, index: Any) -> Any:
         if isinstance(index, slice):
             _require_plain(self, "slice a storage")
         return get_item(self, index)
+
+    def swap_in_order(self: torch.UntypedStorage, other: torch.UntypedStorage) -> Any:
+        for storage in (self, other):
+            _require_plain(storage, "swap the memory of a storage")
+        return swap_memory(self, other)
 
     @functools.wraps(to_dlpack)
     def export_in_order(data: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -59,5 +65,6 @@ def _refuse_to_share_by_address() -> None:
         return to_dlpack(data, *args, **kwargs)
 
     storage_type.__getitem__ = get_item_in_order
+    storage_type._swap_data_ptr_ = swap_in_order
     for module in (torch, torch.utils.dlpack):
         vars(module)["to_dlpack"] = export_in_order

@@ -64,6 +64,7 @@ def test_files_load_on_other_devices(save, device, layout, shape):
     assert torch.equal(loaded.cpu(), host)
 
 
+@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
 @pytest.mark.parametrize(
     "move",
     [
@@ -94,13 +95,15 @@ def test_a_lazy_clone_keeps_its_values():
     [
         lambda tensor: torch.utils.dlpack.to_dlpack(tensor),
         lambda tensor: tensor.untyped_storage()[2:8],
+        lambda tensor: (
+            tensor.new_empty(0).untyped_storage()._swap_data_ptr_(tensor.untyped_storage())
+        ),
     ],
 )
 def test_sharing_by_address_is_refused(share):
-    plain = counting((5, 19)).npu()
-    share(plain)
+    share(counting((5, 19)).npu())
     with pytest.raises(RuntimeError, match="private format"):
-        share(npu_format_cast(plain, Format.FRACTAL_NZ))
+        share(npu_format_cast(counting((5, 19)).npu(), Format.FRACTAL_NZ))
 
 
 @pytest.mark.parametrize("name", ["zip.pt", "legacy.pt", "pickle.pkl"])
