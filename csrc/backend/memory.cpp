@@ -17,6 +17,16 @@ void free_block(void* context) {
   block->owner->free(*block);
 }
 
+// The context of a weak pointer: what lay at its address when it was made.
+struct WeakBlock {
+  std::weak_ptr<const Segment> segment;
+  std::shared_ptr<Allocation> allocation;
+};
+
+void free_weak_block(void* context) {
+  delete static_cast<WeakBlock*>(context);
+}
+
 c10::DataPtr allocate_from(Allocator& allocator, std::size_t bytes, const Stream* stream,
                            c10::Device device) {
   if (bytes == 0) return {nullptr, device};
@@ -170,10 +180,28 @@ void poison(const c10::DataPtr& data, Stream& stream) {
     block->owner->poison(*block, &stream);
 }
 
+c10::DataPtr weak_pointer_to(const c10::DataPtr& data) {
+  const Access access = access_at(data);
+  return {data.get(), new WeakBlock{access.segment, access.allocation}, &free_weak_block,
+          data.device()};
+}
+
 Access access_at(const c10::DataPtr& data) {
   if (const auto* block = data.cast_context<Block>(&free_block))
     return {block->segment, block->allocation};
-  return owner_of(data.get()).access_at(data.get());
+  Access access = owner_of(data.get()).access_at(data.get());
+  if (const auto* weak = data.cast_context<WeakBlock>(&free_weak_block)) {
+    // A new segment may have been mapped at the address of the one that was released.
+    if (weak->segment.lock() != access.segment) access.segment = nullptr;
+    // The checker must see that the original was freed, even if its block has a new owner.
+    if (weak->allocation && !weak->allocation->in_graph_pool) access.allocation = weak->allocation;
+  }
+  if (!access.segment && device_of(data.get()) != kHost) {
+    throw Error(ErrorCode::kBadPointer, "A tensor refers to memory of npu:", device_of(data.get()),
+                " that was freed and released. Keep the tensor that owns it alive, for as long as "
+                "a graph that uses it is updated or replayed.");
+  }
+  return access;
 }
 
 bool is_pinned(const void* address) {

@@ -23,7 +23,11 @@ c10::DataPtr allocate_on(Stream& stream, std::size_t bytes);
 // Fills what allocate_on just gave with NaN, if the checker is on.
 void poison(const c10::DataPtr& data, Stream& stream);
 
+// Points at the same memory without keeping it allocated, and remembers whose memory it was.
+c10::DataPtr weak_pointer_to(const c10::DataPtr& data);
+
 // An access with no footprint yet. Its segment is null unless this is device or pinned memory.
+// Throws if the pointer does not own its device memory and the allocator has released it.
 Access access_at(const c10::DataPtr& data);
 bool is_pinned(const void* address);
 

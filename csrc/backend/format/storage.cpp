@@ -47,7 +47,7 @@ c10::Storage storage_on(Stream& stream, std::size_t bytes, Layout layout) {
 
 c10::Storage weak_alias(const c10::Storage& storage) {
   const Layout* layout = layout_in(*storage.unsafeGetStorageImpl());
-  return make_storage(storage.nbytes(), {storage.mutable_data(), storage.device()},
+  return make_storage(storage.nbytes(), weak_pointer_to(storage.mutable_data_ptr()),
                       /*resizable=*/false, layout != nullptr ? *layout : Layout{});
 }
 
