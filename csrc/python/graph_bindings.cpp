@@ -46,6 +46,9 @@ void bind_task_groups(py::module_& module) {
   module.def("end_update", [](const py::handle& stream) {
     end_update(Runtime::get().scheduler(), to_stream(stream));
   });
+  // Unlike torch.npu.Stream(), this never returns a stream that anyone else has.
+  module.def("reserve_stream",
+             [](int device) { return Runtime::get().device(device).acquire_stream().id(); });
   module.def("abandon_update", [](const py::handle& stream) {
     abandon_update(Runtime::get().scheduler(), to_stream(stream));
   });

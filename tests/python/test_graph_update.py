@@ -1,6 +1,7 @@
 """After an update, a replay must equal an eager call with the new lengths."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -189,3 +190,69 @@ with pytest.raises(RuntimeError, match="two records .* merged"):
     torch.npu.synchronize()
 """
     run_python(GRAPH + program, SOFTNPU_TIMEOUT="0.3")
+
+
+def test_an_update_never_queues_behind_its_replay():
+    program = """
+graph.replay()
+for device in (1, 0):
+    graph = torch.npu.NPUGraph()  # Made while the other device is current.
+    torch.npu.set_device(device)
+    query, key = query.to(device), key.to(device)
+    with torch.npu.graph(graph, auto_dispatch_capture=True):
+        result = attend(1)
+    for turn in range(66):  # Every stream of both pools.
+        with torch.npu.stream(torch.npu.Stream(priority=-(turn % 2))):
+            graph.replay()
+            with torch.npu.device(1 - device):
+                graph.update([{"actual_seq_lengths_kv": [turn % 9 + 1]}])
+            assert torch.equal(result, attend(turn % 9 + 1))
+"""
+    run_python(GRAPH + program, SOFTNPU_DEVICES="2", SOFTNPU_TIMEOUT="10")
+
+
+def test_threads_update_their_own_graphs(tensors):
+    def serve(graph, result):
+        with torch.npu.stream(torch.npu.Stream()):
+            for length in range(1, 60):
+                graph.update([{"actual_seq_lengths_kv": [length, length]}])
+                graph.replay()
+                assert torch.equal(result, attend(tensors, [length, length]))
+
+    graphs = [captured(attend, tensors, [1, 1], auto_dispatch_capture=True) for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        for served in [pool.submit(serve, *pair) for pair in graphs]:
+            served.result()
+
+
+def test_an_update_reports_inputs_whose_memory_was_released():
+    query, cache = torch.ones(2, 4, 1, 16).half().npu(), torch.ones(2, 4, 1 << 16, 16).half().npu()
+    graph, _ = captured(attend, [query, cache, cache], [1, 1], auto_dispatch_capture=True)
+    weak = torch_npu._C._weak_ref_tensor(cache)
+    del cache
+    torch.npu.empty_cache()
+    with pytest.raises(RuntimeError, match="freed"):
+        graph.update([{"actual_seq_lengths_kv": [5, 5]}])
+    graph.reset()
+    successor = torch.ones(2, 4, 1 << 16, 16, dtype=torch.half, device="npu")  # Maybe mapped there.
+    for use in (weak.sum, weak.cpu, weak.clone, weak.zero_, weak[0, 0, 0, 0].item):
+        with pytest.raises(RuntimeError, match="freed"):
+            use()
+    assert successor.min() == 1
+
+
+def test_the_checker_reports_an_update_whose_input_has_a_new_owner():
+    program = """
+address = key.data_ptr()
+del key
+successors = [torch.ones(1, 9, 16, dtype=torch.half, device="npu") for _ in range(9)]
+assert address in [tensor.data_ptr() for tensor in successors]
+graph.replay()
+with pytest.raises(RuntimeError, match="freed"):
+    torch.npu.synchronize()
+graph.update([{"actual_seq_lengths_kv": [6]}])
+graph.replay()
+with pytest.raises(RuntimeError, match="freed"):
+    torch.npu.synchronize()
+"""
+    run_python(GRAPH + program, SOFTNPU_CHECK="1")

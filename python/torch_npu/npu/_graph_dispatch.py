@@ -1,6 +1,8 @@
 """`auto_dispatch_capture`: puts each operator that takes lengths from the host in a task group."""
 
 import copy
+import functools
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ from torch.utils._pytree import tree_map
 
 from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded
-from torch_npu.npu import streams, task_groups
+from torch_npu.npu import devices, streams, task_groups
 
 Arguments = dict[str, Any]
 
@@ -145,14 +147,32 @@ def _keys_of(record: _GraphDispatchRecord) -> set[str]:
     return {*record.kwargs, *(key for *_, key in _HANDLERS[name].get_update_specs(name))}
 
 
+@functools.cache
+def _update_stream(device: int) -> streams.Stream:
+    """The stream on which all graphs of a device are updated.
+
+    It is not from the pool that `Stream()` draws on. A user could be handed that same stream and
+    replay on it, and the update would then queue behind the replay that waits for it.
+    """
+    return streams.with_id(device, _C.reserve_stream(device))
+
+
+# A stream holds one open update at a time, and threads share the update streams.
+_update_lock = threading.RLock()
+
+
 class _GraphDispatchMode(TorchDispatchMode):
-    update_stream: ClassVar[streams.Stream | None] = None
+    """Records each operator that has a handler, so that an update can launch it again."""
 
     def __init__(self) -> None:
         super().__init__()
-        if _GraphDispatchMode.update_stream is None:
-            _GraphDispatchMode.update_stream = streams.Stream()
         self.graph_dispatch_records: list[_GraphDispatchRecord] = []
+        self.start_capture()
+
+    def start_capture(self) -> None:
+        """Forgets the last capture. The next one is on the current device."""
+        self.graph_dispatch_records.clear()
+        self.update_stream = _update_stream(devices.current_device())
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -200,13 +220,12 @@ class _GraphDispatchMode(TorchDispatchMode):
             )
 
         stream = self.update_stream
-        assert stream is not None
-        with streams.stream(stream):
+        with _update_lock, streams.stream(stream):
             for record, change in zip(records, changes, strict=True):
                 self._update(stream, record, change)
-        # Only once all are in, so that after a bad argument the update can be made again.
-        for record in records:
-            record.event.record(stream)
+            # Release the replay last, so that an update with a bad argument can be repeated.
+            for record in records:
+                record.event.record(stream)
 
     @staticmethod
     def _update(

@@ -37,7 +37,7 @@ class NPUGraph(_C._NPUGraph):
 
     def capture_begin(self, pool: Pool | None = None, capture_error_mode: str = "global") -> None:
         super().capture_begin(pool or (0, 0), capture_error_mode)
-        self.graph_dispatch_mode.graph_dispatch_records.clear()
+        self.graph_dispatch_mode.start_capture()
 
     def reset(self) -> None:
         super().reset()
