@@ -21,6 +21,8 @@ target_precompile_headers(softnpu PRIVATE
   <ATen/Context.h> <ATen/ExpandUtils.h> <ATen/TensorOperators.h> <ATen/core/Tensor.h>
   <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 set_source_files_properties(csrc/backend/profiler.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(csrc/backend/user_task.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 # Calls within the library skip the symbol table, which a tiny operator would feel.
 target_compile_options(softnpu PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_compile_options(softnpu_runtime PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)

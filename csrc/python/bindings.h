@@ -9,12 +9,13 @@ void bind_runtime(pybind11::module_& module);
 void bind_backend(pybind11::module_& module);
 void bind_memory(pybind11::module_& module);
 void bind_graphs(pybind11::module_& module);
-void bind_callbacks(pybind11::module_& module);
+void bind_tasks(pybind11::module_& module);
+void bind_lifetime(pybind11::module_& module);
 void bind_distributed(pybind11::module_& module);
 void report_call_sites();
 
 class Stream;
-// From a torch.Stream.
+// The runtime's stream that a torch.Stream stands for.
 Stream& to_stream(const pybind11::handle& stream);
 
 }  // namespace softnpu

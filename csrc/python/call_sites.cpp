@@ -20,7 +20,8 @@ struct Code {
 
 bool is_library(const std::string& file) {
   return file.find("/torch/") != std::string::npos ||
-         file.find("/torch_npu/") != std::string::npos || file.ends_with("/contextlib.py");
+         file.find("/torch_npu/") != std::string::npos || file.ends_with("/contextlib.py") ||
+         file.ends_with("/softnpu/extending.py");
 }
 
 const char* innermost_user_line() {

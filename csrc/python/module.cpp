@@ -9,7 +9,8 @@ namespace py = pybind11;
 namespace softnpu {
 namespace {
 
-// Other threads, host callbacks among them, need the interpreter while this one waits.
+// Every wait of the runtime comes through here. The GIL is released because the awaited tasks may
+// run Python code, and signals are checked afterwards so that Ctrl-C ends the wait.
 void nap_without_the_gil(const std::function<void()>& nap) {
   if (Py_IsInitialized() == 0) return nap();
   if (PyGILState_Check() != 0) {
@@ -35,6 +36,7 @@ PYBIND11_MODULE(_C, module) {
   softnpu::bind_backend(module);
   softnpu::bind_memory(module);
   softnpu::bind_graphs(module);
-  softnpu::bind_callbacks(module);
+  softnpu::bind_tasks(module);
+  softnpu::bind_lifetime(module);
   softnpu::bind_distributed(module);
 }

@@ -3,9 +3,10 @@
 import importlib
 from types import ModuleType
 
+from softnpu.extending import include_paths, launch, library_paths
 from softnpu.tracing import Task, trace
 
-__all__ = ["Task", "trace"]
+__all__ = ["Task", "include_paths", "launch", "library_paths", "trace"]
 
 
 def __getattr__(name: str) -> ModuleType:

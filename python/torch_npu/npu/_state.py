@@ -1,20 +1,18 @@
-"""Starting the device, which happens at its first use."""
+"""Starts the device at its first use, and stops it at exit."""
 
 import atexit
-import contextlib
-import re
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 from _softnpu_autoload.policy import wants_device
 from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded
 
-# Decided at import, since PyTorch cannot give its accelerator back.
+# Decided at import, because an accelerator cannot be unregistered from PyTorch.
 CLAIMS_ACCELERATOR = wants_device()
 
 _calls_at_start: list[Callable[[], object]] = []
+# The C API or PyTorch can start the runtime too, so `_C.started()` does not imply this.
+_init_has_run = False
 
 
 def is_initialized() -> bool:
@@ -23,7 +21,8 @@ def is_initialized() -> bool:
 
 def init() -> None:
     """Reads the settings and starts the devices, if nothing has yet."""
-    if _C.started() and not _calls_at_start:
+    global _init_has_run
+    if _init_has_run and _C.started():
         return
     if not CLAIMS_ACCELERATOR:
         message = (
@@ -33,12 +32,14 @@ def init() -> None:
         raise RuntimeError(coded(message, ErrorCode.UNAVAILABLE))
     _C.apply_isa_setting()
     _C.start()
+    _C.mark_initialized()
+    _init_has_run = True
     while _calls_at_start:
         _calls_at_start.pop(0)()
 
 
 def _lazy_call(call: Callable[[], object]) -> None:
-    """Calls it once the device has started."""
+    """Calls `call` now if the device has started, and otherwise when it starts."""
     if is_initialized():
         call()
     else:
@@ -49,19 +50,11 @@ def _is_in_bad_fork() -> bool:
     return _C.in_bad_fork()
 
 
-def _autograd_is_running() -> bool:
-    for status in Path("/proc/self/task").glob("*/stat"):
-        with contextlib.suppress(OSError):  # The thread may have ended.
-            if re.search(rb"\(pt_autograd_\d+\) R", status.read_bytes()):
-                return True
-    return False
-
-
 @atexit.register
-def _let_autograd_finish() -> None:
-    """A device's autograd thread frees tensors after `backward` has returned. If it still wants the
-    interpreter's lock when the interpreter ends, the process aborts."""
-    for _ in range(1000 if is_initialized() else 0):
-        time.sleep(0.001)
-        if not _autograd_is_running():
-            return
+def _prepare_for_exit() -> None:
+    """Makes sure that no thread of the device needs the GIL once the interpreter finalises."""
+    try:
+        if is_initialized():
+            _C.drain_collectives()  # Other ranks wait for these, and they may follow Python tasks.
+    finally:
+        _C.prepare_for_exit()

@@ -1,6 +1,5 @@
 """Python functions that run in a stream's order."""
 
-import atexit
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +8,9 @@ import torch
 
 from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded
+from torch_npu.npu._state import init
 
 _subscribed: set[tuple[int, int]] = set()
-
-atexit.register(_C.stop_callbacks)
 
 
 def _key(stream: torch.Stream) -> tuple[int, int]:
@@ -44,4 +42,5 @@ def _launch_host_func(stream: torch.Stream, fn: Callable[[Any], object], data: A
         except Exception:
             traceback.print_exc()
 
+    init()
     _C.launch_callback(stream, call)
