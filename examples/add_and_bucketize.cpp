@@ -50,7 +50,7 @@ class DeviceVector {
   aclTensor* tensor_ = nullptr;
 };
 
-// The second phase of any operator.
+// Launches an operator whose GetWorkspaceSize call has succeeded.
 void launch(decltype(&aclnnAdd) phase, uint64_t workspace_size, aclOpExecutor* executor,
             aclrtStream stream) {
   void* workspace = nullptr;

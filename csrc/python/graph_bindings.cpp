@@ -1,3 +1,5 @@
+// Graph capture, replay and the update of task groups.
+
 #include <pybind11/stl.h>
 
 #include "backend/graph.h"
@@ -10,7 +12,7 @@ namespace py = pybind11;
 namespace softnpu {
 namespace {
 
-// Weak, so that a reset frees the graph's memory whatever handles are left.
+// The reference is weak, so that resetting a graph frees its memory even while handles remain.
 struct GroupHandle {
   std::weak_ptr<MarkedGroup> group;
 };

@@ -1,5 +1,5 @@
-/* The runtime: libascendcl.so. Each function that gives an aclError gives ACL_SUCCESS or a code,
- * and aclGetRecentErrMsg then has the cause. A null stream is the device's default stream. */
+/* The runtime: libascendcl.so. A function that returns an aclError returns ACL_SUCCESS or an error
+ * code, whose cause aclGetRecentErrMsg then describes. A null stream means the default stream. */
 #ifndef SOFTNPU_ACL_H
 #define SOFTNPU_ACL_H
 
@@ -12,19 +12,19 @@ extern "C" {
 /* `config_path` must be null or empty. */
 aclError aclInit(const char* config_path);
 aclError aclFinalize(void);
-/* This thread's last error; null if it has had none. Valid until its next. */
+/* Describes this thread's last error, or returns null. The text is valid until the next error. */
 const char* aclGetRecentErrMsg(void);
 
-/* Null if SOFTNPU_SOC names no chip. */
+/* Returns the chip's name, or null if SOFTNPU_SOC is not a known chip. */
 const char* aclrtGetSocName(void);
 aclError aclrtGetDeviceCount(uint32_t* count);
 aclError aclrtSetDevice(int32_t device);
 aclError aclrtGetDevice(int32_t* device);
-/* Waits for the device, and leaves this thread without one. It frees nothing. */
+/* Waits for the device, and leaves this thread with no current device. It frees no memory. */
 aclError aclrtResetDevice(int32_t device);
 aclError aclrtSynchronizeDevice(void);
 
-/* The policies choose a page size on the chip, and are all alike here. */
+/* On the chip the policy chooses a page size. Here all policies behave alike. */
 typedef enum {
   ACL_MEM_MALLOC_HUGE_FIRST,
   ACL_MEM_MALLOC_HUGE_ONLY,
@@ -48,7 +48,7 @@ aclError aclrtMallocAlign32(void** address, size_t size, aclrtMemMallocPolicy po
 aclError aclrtFree(void* address);
 aclError aclrtMallocHost(void** address, size_t size);
 aclError aclrtFreeHost(void* address);
-/* These two act at once, and wait for no stream. */
+/* These two run immediately, without waiting for work that is queued on any stream. */
 aclError aclrtMemcpy(void* dst, size_t dst_max, const void* src, size_t count,
                      aclrtMemcpyKind kind);
 aclError aclrtMemset(void* dst, size_t dst_max, int32_t value, size_t count);
@@ -65,7 +65,7 @@ typedef enum { ACL_STREAM_STATUS_COMPLETE, ACL_STREAM_STATUS_NOT_READY } aclrtSt
 aclError aclrtCreateStream(aclrtStream* stream);
 /* The priority and the flags tune the chip's speed, and change no result. */
 aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t priority, uint32_t flag);
-/* Its queued work still runs. */
+/* Work that is already queued on the stream still runs. */
 aclError aclrtDestroyStream(aclrtStream stream);
 aclError aclrtSynchronizeStream(aclrtStream stream);
 aclError aclrtStreamQuery(aclrtStream stream, aclrtStreamStatus* status);

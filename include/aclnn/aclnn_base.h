@@ -20,8 +20,8 @@ typedef struct aclOpExecutor aclOpExecutor;
 #define ACLNN_ERR_PARAM_NULLPTR 161001
 #define ACLNN_ERR_PARAM_INVALID 161002
 
-/* Strides and the offset count elements from `data`; null strides mean contiguous. Both creators
- * copy what they are given, and give null on an error. */
+/* Strides and the offset count elements from `data`; null strides mean contiguous. Both functions
+ * copy what they are given, and return null on an error. */
 aclTensor* aclCreateTensor(const int64_t* view_dims, uint64_t view_ndim, aclDataType dtype,
                            const int64_t* strides, int64_t offset, aclFormat format,
                            const int64_t* storage_dims, uint64_t storage_ndim, void* data);

@@ -25,19 +25,19 @@ __all__ = [
 ]
 
 
-_LATE_MODULES = ("contrib", "dynamo", "optim", "profiler")
+_LAZY_MODULES = ("contrib", "dynamo", "optim", "profiler")
 
 
 def __getattr__(name: str) -> Any:
-    """These are looked up at their first use, which keeps the import quick."""
-    if name in _LATE_MODULES:
+    """Finds operators and the slow submodules at their first use, which keeps the import quick."""
+    if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{name}")
     globals()[name] = _operators.find(name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LATE_MODULES, *_operators.names()})
+    return sorted({*globals(), *_LAZY_MODULES, *_operators.names()})
 
 
 _registration.register()

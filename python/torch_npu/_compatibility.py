@@ -1,4 +1,4 @@
-"""Imported before the extension module, which would fail obscurely beside another PyTorch."""
+"""Checks PyTorch's version before the extension module loads, where a mismatch fails obscurely."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Errors that end with the vendor's code line."""
+"""Builds error messages in the vendor's format, which ends with a line that gives an ERR code."""
 
 from torch_npu import _C
 from torch_npu._C import ErrorCode

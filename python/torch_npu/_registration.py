@@ -1,4 +1,4 @@
-"""Tells PyTorch about the device. Nothing here starts it."""
+"""Registers the device with PyTorch, without starting it."""
 
 import sys
 from typing import Any
@@ -25,14 +25,14 @@ def register() -> None:
         _compile_without_inductor()
         activities: Any = torch.profiler.ProfilerActivity
         activities.NPU = activities.PrivateUse1
-    # Code that imports torch_npu goes on to ask torch.npu.is_available(), device or no device.
+    # torch.npu exists even with no device, because programs call torch.npu.is_available().
     torch.npu = sys.modules["torch.npu"] = npu  # type: ignore[attr-defined]
     sys.modules["torch.npu.amp"] = npu.amp
     torch.version.cann = version.cann  # type: ignore[attr-defined]
 
 
 def _keep_storage_unshared() -> None:
-    """PyTorch calls every accelerator's storage shared, but no other process can map this one."""
+    """PyTorch reports accelerator storage as shared, but no other process can map an NPU's."""
     is_shared = torch.UntypedStorage.is_shared
 
     def is_shared_unless_npu(self: torch.UntypedStorage) -> bool:
@@ -42,7 +42,7 @@ def _keep_storage_unshared() -> None:
 
 
 def _keep_formats_in_clones() -> None:
-    """`copy.deepcopy` clones storages, and PyTorch's way of doing that drops a private format."""
+    """`copy.deepcopy` clones storages, and PyTorch's own clone would drop a private format."""
     clone = torch.UntypedStorage.clone
 
     def clone_with_format(self: torch.UntypedStorage) -> Any:
@@ -52,7 +52,7 @@ def _keep_formats_in_clones() -> None:
 
 
 def _print_from_the_host() -> None:
-    """PyTorch formats values with operators that the chip refuses for some formats and dtypes."""
+    """Prints a CPU copy, because the chip refuses PyTorch's formatting operators on some inputs."""
     format_values = torch._tensor_str._tensor_str
 
     def format_host_values(tensor: torch.Tensor, indent: int) -> Any:
@@ -63,7 +63,7 @@ def _print_from_the_host() -> None:
 
 
 def _compile_without_inductor() -> None:
-    """Inductor's code for the CPU would bypass streams, and it has no other for this device."""
+    """Keeps NPU graphs from Inductor, which could only generate CPU code that bypasses streams."""
     compile_graph = torch._TorchCompileInductorWrapper.__call__
 
     def compile_unless_npu(self: Any, graph: Any, inputs: Any, **keywords: Any) -> Any:

@@ -10,7 +10,7 @@ __all__ = ["NpuFusedAdamW"]
 
 
 class NpuFusedAdamW(torch.optim.AdamW):
-    """AdamW with one task a step for each dtype."""
+    """AdamW that launches one task per dtype at each step."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class NpuFusedAdamW(torch.optim.AdamW):
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, fused=True)
 
     def zero_grad(self, set_to_none: bool = False) -> None:
-        """On the chip, gradients are views of one buffer, and must stay so."""
+        """Refuses `set_to_none`, because on the chip the gradients are views of one buffer."""
         if set_to_none:
             message = "set_to_none is not supported in fused optimizers."
             raise ValueError(coded(message, ErrorCode.BAD_VALUE))

@@ -23,7 +23,8 @@ _METHODS = "new_empty new_empty_strided new_full new_ones new_tensor new_zeros"
 _KEYWORDS = ("device", "device_type", "device_id", "device_ids", "output_device")
 
 
-def _moved(value: Any) -> Any:
+def _to_npu(value: Any) -> Any:
+    """Replaces a CUDA device or backend name by the NPU's, and leaves any other value alone."""
     if isinstance(value, torch.device) and value.type == "cuda":
         return torch.device("npu", value.index)
     if isinstance(value, str) and re.fullmatch(r"(.*[:,])?(cuda|nccl)([:,].*)?", value):
@@ -31,16 +32,16 @@ def _moved(value: Any) -> Any:
     return value
 
 
-def _moved_within(value: Any) -> Any:
-    return list(map(_moved, value)) if isinstance(value, list) else _moved(value)
+def _each_to_npu(value: Any) -> Any:
+    return list(map(_to_npu, value)) if isinstance(value, list) else _to_npu(value)
 
 
 def _redirected(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
-    # An integer needs no help: it means the accelerator, which is the NPU.
+    # An integer device is not translated: it already means the accelerator, which is the NPU.
     @functools.wraps(function)
     def on_npu(*args: Any, **kwargs: Any) -> Any:
-        moved = {name: _moved_within(kwargs[name]) for name in _KEYWORDS + names if name in kwargs}
-        return function(*map(_moved, args), **(kwargs | moved))
+        moved = {name: _each_to_npu(kwargs[name]) for name in _KEYWORDS + names if name in kwargs}
+        return function(*map(_to_npu, args), **(kwargs | moved))
 
     return on_npu
 
@@ -51,21 +52,21 @@ def _redirect(owner: Any, functions: str, *keywords: str) -> None:
 
 
 def _redirected_class(original: Any) -> type:
-    """For a built-in class, whose constructor cannot be replaced."""
+    """Wraps a built-in class in a subclass, because its constructor cannot be patched."""
 
-    class Stand(type(original)):  # type: ignore[misc]
+    class Redirecting(type(original)):  # type: ignore[misc]
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            construct = original if cls is stand_in else super().__call__
+            construct = original if cls is wrapper else super().__call__
             return _redirected(construct)(*args, **kwargs)
 
         def __instancecheck__(cls, value: Any) -> bool:
-            return isinstance(value, original) if cls is stand_in else cls in type(value).__mro__
+            return isinstance(value, original) if cls is wrapper else cls in type(value).__mro__
 
         def __subclasscheck__(cls, other: type) -> bool:
-            return (original if cls is stand_in else cls) in other.__mro__
+            return (original if cls is wrapper else cls) in other.__mro__
 
-    stand_in: type = Stand(original.__name__, (original,), {"__module__": "torch"})
-    return stand_in
+    wrapper: type = Redirecting(original.__name__, (original,), {"__module__": "torch"})
+    return wrapper
 
 
 def _replace_cuda_module() -> None:
@@ -78,7 +79,8 @@ def _replace_cuda_module() -> None:
 
 
 def _redirect_tensors() -> None:
-    _device_constructors()  # It remembers the functions that `with torch.device(...)` will see.
+    # `with torch.device(...)` caches the factories that it intercepts, and needs the originals.
+    _device_constructors()
     _redirect(torch, _FACTORIES)
     _redirect(torch.fft, "fftfreq rfftfreq")
     _redirect(torch.Tensor, f"to {_METHODS}")
@@ -94,10 +96,10 @@ def _redirect_tensors() -> None:
 
 
 def _restore_on_npu(storage: Any, location: str) -> Any:
-    """For a checkpoint that was saved on a GPU, and for `map_location="cuda"`."""
+    """Loads onto the NPU a storage that was saved on a GPU or has `map_location="cuda"`."""
     if not location.startswith("cuda"):
         return None
-    return torch.serialization.default_restore_location(storage, _moved(location))
+    return torch.serialization.default_restore_location(storage, _to_npu(location))
 
 
 def _redirect_training() -> None:

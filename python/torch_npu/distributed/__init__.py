@@ -14,7 +14,7 @@ __all__ = ["all_gather_into_tensor_uneven", "is_hccl_available", "reduce_scatter
 _make_hccl_premul_sum = torch._C._distributed_c10d._make_nccl_premul_sum
 
 
-def _parts(whole: torch.Tensor, rows: Sequence[int] | None, group: Any) -> list[torch.Tensor]:
+def _split_rows(whole: torch.Tensor, rows: Sequence[int] | None, group: Any) -> list[torch.Tensor]:
     ranks = dist.get_world_size(group)
     rows = rows or [len(whole) // ranks] * ranks
     if len(rows) != ranks or sum(rows) != len(whole):
@@ -31,8 +31,10 @@ def reduce_scatter_tensor_uneven(
     group: Any = None,
     async_op: bool = False,
 ) -> Any:
-    """Each rank gets the reduction of its own number of rows."""
-    return dist.reduce_scatter(output, _parts(input, input_split_sizes, group), op, group, async_op)
+    """Like `reduce_scatter_tensor`, but rank i receives `input_split_sizes[i]` rows."""
+    return dist.reduce_scatter(
+        output, _split_rows(input, input_split_sizes, group), op, group, async_op
+    )
 
 
 def all_gather_into_tensor_uneven(
@@ -42,5 +44,5 @@ def all_gather_into_tensor_uneven(
     group: Any = None,
     async_op: bool = False,
 ) -> Any:
-    """Each rank gives its own number of rows."""
-    return dist.all_gather(_parts(output, output_split_sizes, group), input, group, async_op)
+    """Like `all_gather_into_tensor`, but rank i contributes `output_split_sizes[i]` rows."""
+    return dist.all_gather(_split_rows(output, output_split_sizes, group), input, group, async_op)

@@ -20,12 +20,15 @@ def is_hccl_available() -> bool:
 
 @functools.cache
 def _drain_at_exit(process: int) -> None:
-    """Once for each process. Unlike atexit, this also runs in a forked rank."""
+    """Makes exit wait for queued collectives. Unlike atexit, this also works in a forked rank.
+
+    The process id is only the cache's key, so that each process registers once.
+    """
     multiprocessing.util.Finalize(None, _C.drain_collectives, exitpriority=0)
 
 
 def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
-    """The transport under a new group."""
+    """Makes the Gloo group that carries a new hccl group's data. The extension module calls it."""
     _drain_at_exit(os.getpid())
     try:
         return dist.ProcessGroupGloo(dist.PrefixStore("hccl", store), rank, size, timeout)

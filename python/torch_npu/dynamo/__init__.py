@@ -24,7 +24,7 @@ def uses_npu(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> bool:
 
 
 def run_operators(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-    """What the default backend does on this device."""
+    """Stands in for Inductor: runs the traced graph's operators one by one."""
     warnings.warn(
         "softnpu: torch.compile runs the traced graph's operators, and generates no code.",
         stacklevel=1,

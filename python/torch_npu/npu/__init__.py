@@ -4,7 +4,7 @@ from typing import Any
 
 from torch_npu.npu import amp, random, utils
 from torch_npu.npu._graph_dispatch import NpuGraphOpHandler, register_npu_graph_handler
-from torch_npu.npu._hardware import REFUSALS as _REFUSALS
+from torch_npu.npu._hardware import UNIMPLEMENTED as _UNIMPLEMENTED
 from torch_npu.npu._hardware import current_blas_handle, ipc_collect, npurt
 from torch_npu.npu._markers import mstx
 from torch_npu.npu._state import _is_in_bad_fork, _lazy_call, init, is_initialized
@@ -144,13 +144,13 @@ from torch_npu.npu.utils import _get_device_index
 
 _lazy_init = init  # What PyTorch calls before the first use of the device.
 
-globals().update(_LEGACY_TYPES | _REFUSALS)
+globals().update(_LEGACY_TYPES | _UNIMPLEMENTED)
 
 __all__ = [name for name in globals() if not name.startswith("_") and name != "Any"]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "_initialized":  # Without it, checkpointing would not save the generators' state.
+    if name == "_initialized":  # torch.utils.checkpoint saves RNG state only if this is true.
         return is_initialized()
     if name == "default_generators":
         return random.default_generators()

@@ -1,4 +1,8 @@
-"""`auto_dispatch_capture`: puts each operator that takes lengths from the host in a task group."""
+"""Implements `auto_dispatch_capture` and `NPUGraph.update`.
+
+During a capture, each operator that takes sequence lengths from the host is put in a task group,
+behind an event. An update launches those operators again with new lengths, then sets the events.
+"""
 
 import copy
 import functools
@@ -34,7 +38,8 @@ class _GraphDispatchRecord:
 class NpuGraphOpHandler:
     """How an operator is captured and updated. Subclass it, and register the subclass."""
 
-    # For each overload's name: ("arg", position, key) or ("kwarg", keyword, key).
+    # Maps an overload's name to the arguments that an update may change. Each is
+    # ("arg", position, key) or ("kwarg", keyword, key), where `key` names it in the update's dict.
     UPDATE_SPECS: ClassVar[dict[str, list[tuple[str, Any, str]]]] = {}
 
     @classmethod
@@ -45,7 +50,7 @@ class NpuGraphOpHandler:
     def prepare_capture(
         cls, func: Any, args: Sequence[Any], kwargs: Arguments
     ) -> tuple[Any, Sequence[Any], Arguments]:
-        """May swap the call for one that writes into given tensors, as an update needs."""
+        """May replace the call by its `out=` form, since an update must keep the same outputs."""
         return func, args, kwargs
 
     @classmethod
@@ -134,15 +139,15 @@ class _TrainingAttention(_WithOutForm):
         return bool(args[5 if "grad" in func.__name__ else 4].upper() != "BNSD")
 
 
-def _kept(arguments: Any) -> Any:
-    """A record must neither keep device memory from its pool nor follow the caller's lists."""
+def _snapshot(arguments: Any) -> Any:
+    """Copies host values. Device tensors are held weakly, so their memory can be reused."""
     return tree_map(
         lambda value: _C._weak_ref_tensor(value) if _on_device(value) else copy.deepcopy(value),
         arguments,
     )
 
 
-def _keys_of(record: _GraphDispatchRecord) -> set[str]:
+def _updatable_keys(record: _GraphDispatchRecord) -> set[str]:
     name = record.op_cache_entry.__name__
     return {*record.kwargs, *(key for *_, key in _HANDLERS[name].get_update_specs(name))}
 
@@ -194,7 +199,7 @@ class _GraphDispatchMode(TorchDispatchMode):
         finally:
             handle = _C.end_task_group(stream)
         self.graph_dispatch_records.append(
-            _GraphDispatchRecord(event, handle, func, *_kept((list(args), kwargs)))
+            _GraphDispatchRecord(event, handle, func, *_snapshot((list(args), kwargs)))
         )
         return handler.postprocess_result(result, kwargs)
 
@@ -212,8 +217,8 @@ class _GraphDispatchMode(TorchDispatchMode):
             )
             raise RuntimeError(coded(message, ErrorCode.BAD_PARAMETER))
         changes = list(cpu_update_input) * (len(records) if len(cpu_update_input) == 1 else 1)
-        taken = set[str]().union(*map(_keys_of, records))
-        if ignored := set[str]().union(*cpu_update_input) - taken:
+        updatable = set[str]().union(*map(_updatable_keys, records))
+        if ignored := set[str]().union(*cpu_update_input) - updatable:
             warnings.warn(
                 f"No captured operator was given {sorted(ignored)}, so the update ignores that.",
                 stacklevel=3,

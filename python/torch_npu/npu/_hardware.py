@@ -1,4 +1,4 @@
-"""Upstream's functions that deal with real hardware, its driver or its compiler."""
+"""The vendor's functions that need real hardware, its driver or its compiler. Most raise."""
 
 import ctypes
 import types
@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from torch_npu._errors import not_supported
 from torch_npu.npu._state import init
 
-_LACKING = """
+_UNIMPLEMENTED_NAMES = """
     NPUPluggableAllocator change_current_allocator check_uce_in_memory empty_virt_addr_cache
     finalize_dump init_dump obfuscation_calculate obfuscation_finalize obfuscation_initialize
     restart_device set_aoe set_dump set_op_timeout_ms stop_device stress_detect
@@ -17,7 +17,7 @@ _LACKING = """
 """
 
 
-def _refusal(name: str) -> Callable[..., NoReturn]:
+def _unimplemented(name: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise not_supported(f"softnpu does not implement torch.npu.{name}.")
 
@@ -25,7 +25,7 @@ def _refusal(name: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-REFUSALS = {name: _refusal(name) for name in _LACKING.split()}
+UNIMPLEMENTED = {name: _unimplemented(name) for name in _UNIMPLEMENTED_NAMES.split()}
 
 
 def current_blas_handle() -> None:
@@ -33,11 +33,11 @@ def current_blas_handle() -> None:
 
 
 def ipc_collect() -> None:
-    """No other process can hold this one's device memory, so there is never any to collect."""
+    """Does nothing, because device memory is never shared with another process."""
 
 
 def npurt() -> types.SimpleNamespace:
-    """Runtime calls that take addresses and handles as integers."""
+    """The counterpart of `torch.cuda.cudart()`. Its functions take pointers as integers."""
     init()
     library = ctypes.CDLL("libascendcl.so")
     return types.SimpleNamespace(

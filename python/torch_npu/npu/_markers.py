@@ -1,4 +1,4 @@
-"""`torch.npu.mstx`: named ranges, which profilers show on the host's lane."""
+"""`torch.npu.mstx`: named ranges, which profilers show beside the host's operators."""
 
 import itertools
 import threading
@@ -33,7 +33,7 @@ class mstx:
 
     @staticmethod
     def range_end(range_id: int, domain: str = "default") -> None:
-        """Ids are unique across domains."""
+        """Ends the range. `domain` is not needed, because ids are unique across domains."""
         if opened := _open.pop(range_id, None):
             opened.__exit__(None, None, None)
 
@@ -45,7 +45,7 @@ class mstx:
 
     @staticmethod
     def range_pop(domain: str = "default") -> int:
-        """The depth of the range that ends; -1 if none was open."""
+        """Ends the innermost range and returns its depth, or -1 if none was open."""
         if not (stack := _stacks[threading.get_ident(), domain]):
             return -1
         mstx.range_end(stack.pop())

@@ -1,4 +1,4 @@
-"""Reaching into the caching allocator: raw blocks, private pools and its segments."""
+"""Low-level access to the caching allocator: raw blocks, private pools and snapshots."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _raw_blocks: dict[int, torch.Tensor] = {}
 def caching_allocator_alloc(
     size: int, device: devices.DeviceLike = None, stream: torch.Stream | int | None = None
 ) -> int:
-    """The address of a new block, which `caching_allocator_delete` frees."""
+    """Allocates a block and returns its address. Free it with `caching_allocator_delete`."""
     with (
         devices.device(device),
         streams.stream(streams.with_handle(stream) if isinstance(stream, int) else stream),
@@ -34,12 +34,12 @@ def caching_allocator_delete(mem_ptr: int) -> None:
 
 
 def erase_stream(tensor: torch.Tensor, stream: torch.Stream) -> None:
-    """Takes back a `record_stream`."""
+    """Undoes `tensor.record_stream(stream)`."""
     _C.erase_stream(tensor.untyped_storage().data_ptr(), stream)
 
 
 class MemPool:
-    """Memory that serves only its own allocations, and is released when the pool goes."""
+    """A private pool for `use_mem_pool`. Its cached memory is released when it is deleted."""
 
     def __init__(self, allocator: object = None) -> None:
         if allocator is not None:
@@ -64,7 +64,7 @@ def use_mem_pool(pool: MemPool, device: devices.DeviceLike = None) -> Iterator[N
 
 
 def memory_snapshot() -> list[dict[str, Any]]:
-    """Each segment of each device, with its blocks."""
+    """Lists the allocator's segments on every device, each with its blocks."""
     snapshot = []
     for device in range(devices.device_count() if is_initialized() else 0):
         for address, is_small, stream_id, rows in _C.segments(device):

@@ -33,7 +33,7 @@ __all__ = [
 def sdp_kernel(
     enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True
 ) -> Iterator[None]:
-    """Sets PyTorch's switches. One attention kernel serves them all, as on the chip."""
+    """Sets PyTorch's attention flags for a block. As on the chip, they select no other kernel."""
 
     def choose(flash: bool, math: bool, mem_efficient: bool) -> None:
         enable_flash_sdp(flash)
@@ -66,7 +66,7 @@ class _Aclnn(npu_config._Precision):
             self.allow_hf32 = before
 
     def version(self) -> None:
-        """None, as upstream."""
+        """Returns None, as the vendor's function does."""
 
 
 aclnn = _Aclnn("ALLOW_CONV_HF32", by_default=True)

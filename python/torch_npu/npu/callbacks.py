@@ -1,4 +1,4 @@
-"""Python functions that run in a stream's order."""
+"""Host callbacks: Python functions that run in a stream's order."""
 
 import traceback
 from collections.abc import Callable
@@ -18,18 +18,18 @@ def _key(stream: torch.Stream) -> tuple[int, int]:
 
 
 def _subscribe_report(stream: torch.Stream) -> None:
-    """Lets the stream take callbacks. One thread runs those of all streams."""
+    """Allows callbacks on this stream. One thread runs the callbacks of all streams."""
     _subscribed.add(_key(stream))
 
 
 def _unsubscribe_report(stream: torch.Stream) -> None:
-    """Waits for the stream's callbacks."""
+    """Waits for the stream's queued callbacks, and allows no more."""
     stream.synchronize()
     _subscribed.discard(_key(stream))
 
 
 def _launch_host_func(stream: torch.Stream, fn: Callable[[Any], object], data: Any) -> None:
-    """Queues `fn(data)`, which holds the stream. It may launch work on other streams."""
+    """Queues `fn(data)`. The stream waits while it runs, and it may launch on other streams."""
     if not callable(fn):
         raise TypeError(f"Expected a callable, but got {fn!r}")
     if _key(stream) not in _subscribed:

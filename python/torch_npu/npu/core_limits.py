@@ -1,4 +1,4 @@
-"""How many cores a device or a stream may use. The limits are kept, and change no result."""
+"""How many cores a device or a stream may use. The limits are stored but have no effect."""
 
 import torch
 

@@ -13,7 +13,7 @@ _SYNC_MODES = ("default", "warn", "error")
 
 
 def set_sync_debug_mode(debug_mode: int | str) -> None:
-    """What a call does that makes the host wait for a stream."""
+    """Chooses whether a call that synchronises with the device is silent, warns or raises."""
     if debug_mode not in (*_SYNC_MODES, 0, 1, 2):
         expected = "`default`, `warn`, `error`" if isinstance(debug_mode, str) else "0,1,2"
         raise RuntimeError(
@@ -31,7 +31,7 @@ def get_sync_debug_mode() -> int:
 
 
 def is_support_inf_nan() -> bool:
-    """Overflow gives infinity on every chip here, even those that saturate."""
+    """Always true: softnpu overflows to infinity, even as a chip that would saturate."""
     return True
 
 
@@ -53,14 +53,14 @@ def clear_npu_overflow_flag() -> None:
 
 
 def set_deterministic_level(level: int) -> None:
-    """Any level above 0 is PyTorch's deterministic mode."""
+    """Turns PyTorch's deterministic mode on for any level above 0."""
     if level not in range(4):
         raise ValueError(coded(f"level must be from 0 to 3, not {level!r}.", ErrorCode.BAD_VALUE))
     torch.use_deterministic_algorithms(level > 0)
 
 
-class _Switch(torch.autograd.Function):
-    """Sets the deterministic mode on the way forward, and the opposite on the way back."""
+class _SetDeterministic(torch.autograd.Function):
+    """Sets the deterministic mode in the forward pass, and its opposite in the backward pass."""
 
     @staticmethod
     def forward(context: Any, tensor: torch.Tensor, on: bool) -> torch.Tensor:
@@ -75,8 +75,8 @@ class _Switch(torch.autograd.Function):
 
 
 def enable_deterministic_with_backward(tensor: torch.Tensor) -> Any:
-    return _Switch.apply(tensor, True)
+    return _SetDeterministic.apply(tensor, True)
 
 
 def disable_deterministic_with_backward(tensor: torch.Tensor) -> Any:
-    return _Switch.apply(tensor, False)
+    return _SetDeterministic.apply(tensor, False)

@@ -26,7 +26,7 @@ def is_available() -> bool:
 
 
 def device_index(device: DeviceLike) -> int:
-    """The index that `device` names; the current device's if it names none."""
+    """The index of `device`, or of the current device if `device` has no index."""
     if isinstance(device, str):
         device = torch.device(device)
     if isinstance(device, torch.device):
@@ -43,6 +43,7 @@ def device_index(device: DeviceLike) -> int:
 
 
 def existing_index(device: DeviceLike, kind: str = "device") -> int:
+    """Like `device_index`, but raises if there is no such device."""
     index = device_index(device)
     if not 0 <= index < device_count():
         message = f"Invalid {kind} id {index}: the device count is {device_count()}."
@@ -56,7 +57,7 @@ def current_device() -> int:
 
 
 def set_device(device: DeviceLike) -> None:
-    """A negative index changes nothing."""
+    """Makes a device current on this thread. A negative index changes nothing."""
     if (index := device_index(device)) >= 0:
         init()
         _C.set_device(index)
@@ -86,7 +87,7 @@ class device_of(device):
 
 
 def synchronize(device: DeviceLike = None) -> None:
-    """Waits for all streams of a device, and raises a fault that one of them holds."""
+    """Waits for all streams of a device, and raises the error of any task that failed on them."""
     init()
     torch.accelerator.synchronize(device_index(device))
 
@@ -106,7 +107,7 @@ def get_soc_version() -> int:
 
 
 def is_bf16_supported(including_emulation: bool = False) -> bool:
-    """No chip emulates bfloat16, so the answer is the same either way."""
+    """`including_emulation` makes no difference, because no chip emulates bfloat16."""
     return _C.chip().supports_bfloat16
 
 
@@ -120,7 +121,7 @@ class _NPUDeviceProperties:
     L2_cache_size: int
     uuid: uuid.UUID
 
-    # CUDA's other fields exist, as upstream, and hold nothing.
+    # As in the vendor's class, CUDA's other fields exist and are None.
     major = minor = is_multi_gpu_board = is_integrated = warp_size = gcnArchName = None
     max_threads_per_multi_processor = regs_per_multiprocessor = None
 
@@ -141,7 +142,7 @@ def get_device_properties(device_name: DeviceLike = None) -> _NPUDevicePropertie
 
 
 def get_device_capability(device: object = None) -> tuple[int, int] | None:
-    """None, since the chips have none, unless TORCH_NPU_DEVICE_CAPABILITY makes one up for all."""
+    """The value of TORCH_NPU_DEVICE_CAPABILITY, or None: the chips have no compute capability."""
     setting = os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", "").strip()
     if match := re.fullmatch(r"(\d+)\.(\d+)", setting):
         return int(match[1]), int(match[2])
@@ -154,7 +155,7 @@ def get_device_capability(device: object = None) -> tuple[int, int] | None:
 
 
 def use_compatible_impl(is_enable: bool) -> None:
-    """Gives operators PyTorch's meaning where the chip's differs, as for `gelu`."""
+    """Makes operators follow PyTorch's definition where the chip's differs, as `gelu` does."""
     _C.set_compatible_impl(is_enable)
 
 

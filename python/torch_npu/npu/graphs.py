@@ -44,7 +44,7 @@ class NPUGraph(_C._NPUGraph):
         self.auto_dispatch_capture = False
 
     def update(self, cpu_update_input: Sequence[Mapping[str, Any]]) -> None:
-        """Changes host arguments, with a dict for each operator or one for all.
+        """Changes captured host arguments. Give one dict for each operator, or one for all.
 
         Each replay waits for one update, which may come before or after it.
         """
@@ -54,7 +54,7 @@ class NPUGraph(_C._NPUGraph):
         self.graph_dispatch_mode.update_capture_record(cpu_update_input)
 
     def debug_dump(self, debug_path: str | os.PathLike[str]) -> None:
-        """Writes a Chrome trace, and upstream's `.aligned.json` twin, which here is the same."""
+        """Writes the graph as a Chrome trace, and a copy as the vendor's `.aligned.json` file."""
         if self.write_trace(os.fspath(debug_path)):
             shutil.copyfile(debug_path, Path(debug_path).with_suffix(".aligned.json"))
         else:
@@ -112,7 +112,7 @@ class graph:
             self._exits = stack.pop_all()
 
     def _end(self, kind: type[BaseException] | None, *details: object) -> None:
-        # What went wrong in the block says more than what that left unjoined.
+        # If the block raised, report that error rather than the unjoined streams that it left.
         with contextlib.suppress(RuntimeError) if kind else contextlib.nullcontext():
             self.npu_graph.capture_end()
 
@@ -128,7 +128,7 @@ def make_graphed_callables(
     pool: Pool | None = None,
 ) -> Any:
     """`torch.cuda.make_graphed_callables`, for this device."""
-    # PyTorch's own function, with the few names that mean CUDA bound to ours.
+    # Runs PyTorch's own function, with the CUDA names in its globals bound to this device's.
     ours = {"CUDAGraph": NPUGraph, "graph": graph, "synchronize": devices.synchronize}
     cuda = types.SimpleNamespace(**ours, Stream=streams.Stream, stream=streams.stream)
     names = {

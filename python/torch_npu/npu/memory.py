@@ -81,14 +81,14 @@ def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
     torch.accelerator.reset_accumulated_memory_stats(device_index(device))
 
 
-# Older names.
+# Deprecated aliases, as in torch.cuda.
 memory_cached = memory_reserved
 max_memory_cached = max_memory_reserved
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
-    """The free and the total bytes."""
+    """The device's free and total memory, in bytes."""
     index = existing_index(device)
     init()
     return torch.accelerator.get_memory_info(index)

@@ -58,7 +58,7 @@ def get_mm_bmm_format_nd() -> bool:
 
 
 class _Config:
-    """`allow_internal_format` can be set but not read, as upstream."""
+    """`torch.npu.config`. As in the vendor's, `allow_internal_format` can be set but not read."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name != "allow_internal_format":
@@ -67,7 +67,7 @@ class _Config:
 
 
 class _Precision:
-    """Permission to round float32 operands to HF32, which softnpu never uses."""
+    """Holds `allow_hf32`. The chip may then round float32 operands to HF32; softnpu never does."""
 
     def __init__(self, option: str, by_default: bool) -> None:
         self._option, self._by_default = option, by_default

@@ -1,4 +1,4 @@
-"""Seeding. The numbers differ from the CPU's and from a chip's."""
+"""The devices' random generators. Their numbers differ from the CPU's and a chip's."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from torch_npu import _C
 from torch_npu.npu._state import init
 from torch_npu.npu.devices import DeviceLike, device_count, existing_index
 
-# torch.manual_seed reaches this module, and must not read settings that may still change.
+# torch.manual_seed calls manual_seed_all, perhaps before the program has set SOFTNPU_DEVICES.
 _EVERY_POSSIBLE_DEVICE = range(_C.MAX_DEVICES)
 
 

@@ -26,7 +26,7 @@ class Stream(torch.Stream):
         is_sync_launch: bool = False,
         **identity: int,
     ) -> Stream:
-        """No stream has a host-side task queue here, so each is what `is_sync_launch` asks for."""
+        """`is_sync_launch` bypasses the vendor's host-side task queue, which softnpu never has."""
         init()
         if not identity:
             index = device_index(device)
@@ -51,7 +51,7 @@ class Stream(torch.Stream):
 
     @property
     def npu_stream(self) -> int:
-        """The raw handle."""
+        """The `aclrtStream` handle, for the C API."""
         handle = _external_handles.get((self.device_index, self.stream_id))
         return handle or int(self.native_handle)  # type: ignore[attr-defined]
 
@@ -68,11 +68,11 @@ class Stream(torch.Stream):
 
 
 class SyncLaunchStream(Stream):
-    """Upstream's stream without a host-side task queue, which no stream has here."""
+    """The vendor's stream without a host-side task queue. Here it is an ordinary stream."""
 
 
 class ExternalStream(Stream):
-    """A stream that the C API made. As upstream, only its maker may query it or wait for it."""
+    """Wraps a stream of the C API. As in the vendor's, `query` and `synchronize` raise."""
 
     def __new__(cls, stream_ptr: int, device: DeviceLike = None) -> ExternalStream:
         stream = with_handle(stream_ptr)
@@ -101,7 +101,7 @@ class Event(torch.Event):
         return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)
 
     def elapsed_time(self, end_event: torch.Event) -> float:
-        """Milliseconds of the host's time. Unlike CUDA's, it waits for both events."""
+        """The host's time between the events, in ms. Unlike CUDA's, this waits for both."""
         if not (self.event_id and end_event.event_id):
             message = "Both events must be recorded before calculating elapsed time."
             raise RuntimeError(coded(message, ErrorCode.BAD_VALUE))
@@ -110,7 +110,7 @@ class Event(torch.Event):
         return _C.elapsed_time(self, end_event)
 
     def recorded_time(self) -> int:
-        """When its stream reached it, in nanoseconds of the host's monotonic clock. It waits."""
+        """Waits for the event, and returns when it completed, in ns of the monotonic clock."""
         return _C.recorded_time(self)
 
     def __repr__(self) -> str:
@@ -131,7 +131,7 @@ class ExternalEvent:
         self._event.record(stream or current_stream())
 
     def wait(self, stream: torch.Stream | None = None) -> None:
-        """Holds the stream, not the host, until the bit is set, and then clears it."""
+        """Makes the stream wait until the bit is set, and then clear it. Returns at once."""
         self._event.wait(stream or current_stream())
 
     def reset(self, stream: torch.Stream | None = None) -> None:
@@ -139,10 +139,12 @@ class ExternalEvent:
 
 
 def with_id(index: int, stream_id: int) -> Stream:
+    """The existing stream with this id on device `index`."""
     return Stream(stream_id=stream_id, device_index=index, device_type=_NPU_TYPE)
 
 
 def with_handle(handle: int) -> Stream:
+    """The existing stream with this `aclrtStream` handle."""
     init()
     index, stream_id = _C.stream_with_handle(handle)
     _external_handles[index, stream_id] = handle
@@ -192,7 +194,7 @@ def _raw_stream(device: int) -> int:
     return current_stream(device).npu_stream
 
 
-# Kernel libraries such as Triton take these from upstream's extension module.
+# Kernel libraries such as Triton import these from torch_npu._C.
 vars(_C).update(
     _npu_getCurrentRawStream=_raw_stream,
     _npu_getCurrentRawStreamNoWait=_raw_stream,

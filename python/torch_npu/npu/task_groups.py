@@ -29,7 +29,10 @@ def graph_task_update_end(stream: torch.Stream) -> None:
 def update_group(
     stream: torch.Stream, handle: _C._NPUTaskGroupHandle, call: Callable[[], Any]
 ) -> Any:
-    """A whole update. `stream` must be current. If the call raises, the group stays as it was."""
+    """Replaces the group's tasks by those that `call` launches on `stream`, which must be current.
+
+    If the call raises, the group stays as it was.
+    """
     _C.begin_update(stream, handle)
     try:
         result = call()
@@ -54,7 +57,7 @@ def _npu_fused_infer_attention_score_out_graph(
     return result
 
 
-# Upstream keeps it in its extension module.
+# Programs import this from torch_npu._C, where the vendor defines it.
 vars(_C)[_npu_fused_infer_attention_score_out_graph.__name__] = (
     _npu_fused_infer_attention_score_out_graph
 )

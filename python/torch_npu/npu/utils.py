@@ -36,7 +36,7 @@ def _get_device_index(device: DeviceLike, optional: bool = False, allow_cpu: boo
 
 
 def _release(version: str) -> tuple[int, int, int]:
-    """8.1.RC1 comes before 8.1.0, so a release candidate counts as a negative patch number."""
+    """A sort key for a toolkit version. A release candidate (8.1.RC1) sorts before 8.1.0."""
     match = re.match(r"(\d+)\.(\d+)(?:\.(RC|T)?(\d+))?", version, re.IGNORECASE)
     if match is None:
         raise ValueError(

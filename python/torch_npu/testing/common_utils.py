@@ -87,7 +87,7 @@ def freeze_rng_state() -> Iterator[None]:
 
 
 def skip_unless(holds: Callable[[], bool], reason: str) -> Callable[[Test], Test]:
-    """Like unittest.skipUnless, but it asks when the test runs, not when it is defined."""
+    """Like unittest.skipUnless, but checks the condition when the test runs, not at import."""
 
     def decorate(test: Test) -> Test:
         @functools.wraps(test)

@@ -31,7 +31,7 @@ class GradScaler(torch.amp.GradScaler):
     def _maybe_opt_step(
         self, optimizer: torch.optim.Optimizer, optimizer_state: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        """As upstream, an overflow that was found for one optimiser stops the others too."""
+        """As in the vendor's scaler, an overflow in one optimiser skips the others' steps too."""
         states = self._per_optimizer_states.values()
         if any(flag.item() for state in states for flag in state["found_inf_per_device"].values()):
             return None
