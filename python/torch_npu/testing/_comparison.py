@@ -1,5 +1,6 @@
 """The two ways in which upstream's tests compare results. Each returns what differs, or None."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from numbers import Number
@@ -41,6 +42,8 @@ def relative_difference(
         return None if close else f"result error: largest difference {(left - right).abs().max()}"
 
     tolerance, smallest = (precision16, 6e-8) if left.dtype == torch.float16 else (precision, 1e-9)
+    if _clearly_close(left, right, tolerance):
+        return None
     left, right = left.double(), right.double()
     if not torch.equal(left.isnan(), right.isnan()):
         return "result error: the NaNs are in different places"
@@ -52,6 +55,20 @@ def relative_difference(
     if wrong <= tolerance * left.numel():
         return None
     return "result error: " + _summary(wrong, difference, tolerance)
+
+
+def _clearly_close(left: torch.Tensor, right: torch.Tensor, tolerance: float) -> bool:
+    """A quick sufficient test for passing, in pieces that fit the cache. NaNs never pass it."""
+    wrong_absolutely = wrong_relatively = 0
+    for one, other in zip(*(x.reshape(-1).split(1 << 15) for x in (left, right)), strict=True):
+        one, other = one.double(), other.double()
+        difference = (one - other).abs_()
+        if not math.isfinite(difference.sum()):
+            return False
+        wrong_absolutely += int(torch.count_nonzero(difference > tolerance))
+        limit = torch.maximum(one.abs(), other.abs()).mul_(tolerance)
+        wrong_relatively += int(torch.count_nonzero(difference > limit))
+    return min(wrong_absolutely, wrong_relatively) <= tolerance * left.numel()
 
 
 def absolute_difference(
