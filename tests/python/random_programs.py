@@ -88,8 +88,8 @@ class Program:
         self.random = random.Random(seed)
         self.streams, self.spare_streams = streams, spare_streams
         self.may_race = self.random.random() < 0.5
-        self.races = self.reported = False
-        self.log = []
+        self.races = False
+        self.log, self.reports = [], []
         self.buffers, self.graphs, self.gates, self.accesses = [], [], [], []
         self.events = [npu.Event() for _ in range(2)]
         self.before_host = frozenset()
@@ -119,7 +119,7 @@ class Program:
                 step(stream)
         with self.waiting():
             npu.synchronize()
-        assert self.reported == self.races, "a race was missed" if self.races else self.reported
+        assert bool(self.reports) == self.races, self.reports or "a race was missed"
         for buffer in () if self.races else self.buffers:
             assert torch.equal(buffer.tensor.cpu(), buffer.expected), "a wrong result"
 
@@ -225,7 +225,7 @@ class Program:
         except RuntimeError as error:
             if "softnpu found a race" not in str(error):
                 raise
-            self.reported = self.reported or str(error)
+            self.reports.append(str(error))
 
     def capture(self, _stream):
         if not self.buffers:
