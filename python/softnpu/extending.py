@@ -6,6 +6,7 @@ Importing this module does not import torch.
 from __future__ import annotations
 
 import functools
+import inspect
 import traceback
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
@@ -79,7 +80,10 @@ def _run_body(body: Callable[..., object], *views: Tensor | None) -> bytes:
         # The launching thread's modes, such as `with torch.device("npu")`, must not reach a body
         # that happens to run on that thread.
         with torch._C.DisableTorchFunction():
-            body(*views)
+            result = body(*views)
+        if inspect.isgenerator(result) or inspect.iscoroutine(result):
+            result.close()
+            raise TypeError("A body must do its work when called, not be a generator or coroutine.")
     except KeyboardInterrupt:
         raise
     except BaseException as error:

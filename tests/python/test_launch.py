@@ -192,6 +192,15 @@ def test_a_body_cannot_use_the_device(path, use):
         torch.npu.synchronize()
 
 
+def test_a_generator_is_not_silently_skipped():
+    def body():
+        yield
+
+    softnpu.launch("t", body)
+    with faults("not be a generator"):
+        torch.npu.synchronize()
+
+
 def test_a_body_cannot_grow_its_view():
     softnpu.launch("t", lambda out: out.resize_(1000), writes=[torch.ones(2).npu()])
     with faults("not resizable"):
