@@ -101,7 +101,8 @@ class Program:
         weights = {
             self.allocate: 6,
             self.compute: 10,
-            self.free: 4,
+            self.free: 3,
+            self.hand_over: 3,
             self.record_stream: 5,
             self.wait_stream: 6,
             self.record_event: 2,
@@ -173,15 +174,31 @@ class Program:
             kernel.run("tensor")
 
     def free(self, _stream):
-        if not self.buffers:
-            return
-        buffer = self.buffers.pop(self.random.randrange(len(self.buffers)))
+        if self.buffers:
+            self.free_buffer(self.random.choice(self.buffers))
+
+    def hand_over(self, stream):
+        """Leaves a buffer to a stream that has waited for another, and reuses its memory."""
+        if self.buffers:
+            buffer = self.random.choice(self.buffers)
+            self.wait_stream(stream)
+            self.record_buffer(buffer, stream)
+            self.free_buffer(buffer)
+            with npu.stream(self.streams[buffer.stream]):
+                self.allocate(buffer.stream)
+
+    def free_buffer(self, buffer):
+        self.buffers.remove(buffer)
         awaited = (self.before_stream[stream] for stream in buffer.recorded)
         self.before_reuse[buffer.address] = buffer.inherited.union(*awaited)
         buffer.tensor = None
 
     def record_stream(self, stream):
-        if self.buffers and (buffer := self.random.choice(self.buffers)).stream != stream:
+        if self.buffers:
+            self.record_buffer(self.random.choice(self.buffers), stream)
+
+    def record_buffer(self, buffer, stream):
+        if buffer.stream != stream:
             buffer.tensor.record_stream(self.streams[stream])
             buffer.recorded.add(stream)
 
