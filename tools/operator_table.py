@@ -10,9 +10,12 @@ HEADER = "| operator | dtypes | backward | arguments not implemented |\n| --- | 
 
 def current_page() -> str:
     rows = {}
+    refused: dict[str, dict[str, None]] = {}
     for qualified, dtypes, backward, unsupported in _C.custom_operators():
         space, _, name = qualified.partition("::")
-        arguments = ", ".join(f"`{argument}`" for argument in unsupported)
+        # An operator's overloads share one row.
+        refused.setdefault(qualified, {}).update(dict.fromkeys(unsupported))
+        arguments = ", ".join(f"`{argument}`" for argument in refused[qualified])
         if space != "softnpu":
             rows[name] = f"| `{name}` | {dtypes} | {'yes' if backward else ''} | {arguments} |\n"
     table = "".join(rows[name] for name in sorted(rows, key=lambda name: name.lstrip("_")))

@@ -72,7 +72,7 @@ constexpr auto kRules = std::to_array<Rule>({
      .ran_in_earlier_release = is_c_api_call,
      .code = ErrorCode::kDeviceFault,
      .message = "{operator} failed, error code is 161002: a tensor cannot be larger than 8 "
-                "dimensions, but has shape {shape}.",
+                "dimensions, but {argument} has shape {shape}.",
      .source = "sgl-project/sglang, issue 14159"},
     {.name = "no-bfloat16",
      .operators = {kEveryKernel},

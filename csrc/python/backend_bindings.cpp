@@ -70,17 +70,32 @@ void bind_storage(py::module_& module) {
 py::list describe_custom_operators() {
   py::list rows;
   for (const CustomOperator* op : custom_operators()) {
-    rows.append(py::make_tuple(
-        op->parameters.schema.name(), op->definition.dtypes,
-        op->definition.backward.function != nullptr || op->definition.composite != nullptr,
-        op->definition.unsupported));
+    rows.append(py::make_tuple(op->binding.schema().name(), op->traits.dtypes,
+                               !op->traits.backward.calls.empty() || op->is_composite,
+                               op->traits.unsupported));
   }
   return rows;
+}
+
+// For each overload that computes something, the arguments that no call has read so far.
+py::dict unread_arguments() {
+  py::dict overloads;
+  for (const CustomOperator* op : custom_operators()) {
+    if (!op->has_kernel && !op->is_composite) continue;
+    const c10::FunctionSchema& schema = op->binding.schema();
+    py::list names;
+    for (std::size_t position = 0; position < schema.arguments().size(); ++position) {
+      if (!op->binding.was_read(position)) names.append(schema.arguments()[position].name());
+    }
+    overloads[py::str(c10::toString(schema.operator_name()))] = names;
+  }
+  return overloads;
 }
 
 }  // namespace
 
 void bind_backend(pybind11::module_& module) {
+  check_definitions();
   set_warning_hook(warn_in_python);
   module.def("install", &install);
   module.def("apply_isa_setting", &apply_isa_setting);
@@ -92,6 +107,7 @@ void bind_backend(pybind11::module_& module) {
   bind_options(module);
   bind_storage(module);
   module.def("custom_operators", &describe_custom_operators);
+  module.def("unread_arguments", &unread_arguments);
 }
 
 }  // namespace softnpu

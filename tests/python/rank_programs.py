@@ -13,8 +13,10 @@ from torch.distributed.device_mesh import init_device_mesh
 
 import softnpu
 import torch_npu
+from bad_arguments import failures
 from formulas import assert_matches, int8, randn, scales
 from helpers import captured, held_stream, names
+from operator_samples import collective_samples
 
 STORE, RANK, SIZE = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 
@@ -143,6 +145,14 @@ def fused_products():
     assert_matches(total, (left.double() @ right.double()).sum(0) * scale, SIZE)
     with pytest.raises(RuntimeError, match="hcom"):
         torch_npu.npu_mm_all_reduce_base(x1, x2, "no such group")
+
+
+def fused_products_with_bad_arguments():
+    hcom = dist.group.WORLD._get_backend(torch.device("npu")).get_hccl_comm_name(RANK)
+    for name, samples in collective_samples(hcom).items():
+        found = failures(name, samples, seed=0)
+        assert not found, "\n".join(found)
+        assert torch_npu._C.unread_arguments()[f"npu::{name}"] == []
 
 
 def refusals():

@@ -39,6 +39,10 @@ def test_under_the_checker_and_the_lazy_schedule(tmp_path, setting):
     run_ranks(tmp_path, 2, f"{COLLECTIVES} training", **setting)
 
 
+def test_fused_products_name_a_bad_argument(tmp_path):
+    run_ranks(tmp_path, 2, "fused_products_with_bad_arguments")
+
+
 def test_lost_ranks_are_errors(tmp_path):
     run_ranks(tmp_path, 2, "a_rank_is_late a_rank_never_joins a_rank_dies")
 

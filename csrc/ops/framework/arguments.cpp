@@ -8,21 +8,29 @@
 namespace softnpu {
 namespace {
 
-template <typename Value>
-void require_among(const Arguments& arguments, std::string_view name, Value value,
-                   std::initializer_list<Value> good) {
-  if (std::find(good.begin(), good.end(), value) != good.end()) return;
-  arguments.require(false, arguments.spelling(name), " must be one of ", c10::Join(", ", good),
-                    ", but is ", value);
-}
-
-PhiloxState draw_on_cpu() {
+PhiloxState reserve_on_cpu() {
   at::Generator generator = at::detail::getDefaultCPUGenerator();
   const std::lock_guard lock(generator.mutex());
   return {generator.get<at::CPUGeneratorImpl>()->random64(), 0};
 }
 
+std::int64_t integer_in(const c10::IValue& value) {
+  return value.toSymInt().guard_int(__FILE__, __LINE__);
+}
+
 }  // namespace
+
+c10::OperatorHandle operator_named(const std::string& qualified_name) {
+  const std::size_t dot = std::min(qualified_name.find('.'), qualified_name.size());
+  return c10::Dispatcher::singleton().findSchemaOrThrow(
+      qualified_name.substr(0, dot).c_str(),
+      qualified_name.c_str() + std::min(dot + 1, qualified_name.size()));
+}
+
+bool is_given(const c10::IValue& value) {
+  if (value.isTensor()) return value.toTensor().defined();
+  return value.isList() ? !value.toListRef().empty() : !value.isNone();
+}
 
 // Source of the codes: Ascend/pytorch, torch_npu/csrc/custom_dtype/Init.h.
 at::ScalarType dtype_numbered(std::int64_t number, std::string_view name) {
@@ -40,55 +48,66 @@ at::ScalarType dtype_numbered(std::int64_t number, std::string_view name) {
   return found->second;
 }
 
-const c10::IValue& Arguments::operator[](std::string_view name) const {
+const PhiloxState& Arguments::random_state() const {
+  std::optional<PhiloxState>& state = call_->random;
+  if (state) return *state;
+  if (device().is_privateuseone()) return state.emplace(std::nullopt, device().index());
+  return state.emplace(device().is_cpu() ? reserve_on_cpu() : PhiloxState(0, 0));
+}
+
+Stack Arguments::forward_to(
+    const std::string& qualified_name,
+    const std::vector<std::pair<std::string_view, c10::IValue>>& given) const {
+  const c10::OperatorHandle op = operator_named(qualified_name);
+  Stack stack;
+  for (const c10::Argument& parameter : op.schema().arguments()) {
+    const auto position = call_->binding->position_named(parameter.name());
+    if (position) call_->binding->note_read(*position);
+    stack.push_back(position ? call_->values[*position]
+                             : parameter.default_value().value_or(c10::IValue()));
+  }
+  for (const auto& [name, value] : given) {
+    const auto position = op.schema().argumentIndexWithName(name);
+    TORCH_INTERNAL_ASSERT(position, qualified_name, " has no argument ", name);
+    stack[*position] = value;
+  }
+  op.callBoxed(stack);
+  return stack;
+}
+
+std::vector<Field> Arguments::fields() const {
+  std::vector<Field> fields;
+  for (const Arg* arg = last_field_; arg != nullptr; arg = arg->previous_)
+    fields.push_back(arg->field_);
+  std::ranges::reverse(fields);
+  return fields;
+}
+
+std::string_view Arg::name() const {
+  const auto at = position();
+  return at ? owner_.call_->binding->schema().arguments()[*at].name() : field_.name;
+}
+
+const c10::IValue& Arg::boxed() const {
   static const c10::IValue none;
-  const auto found = parameters_->positions.find(name);
-  return found != parameters_->positions.end() ? values[found->second] : none;
+  const auto at = position();
+  if (!at) return none;
+  owner_.call_->binding->note_read(*at);
+  return owner_.call_->values[*at];
 }
 
-bool Arguments::has(std::string_view name) const {
-  const c10::IValue& value = (*this)[name];
-  if (value.isTensor()) return value.toTensor().defined();
-  return value.isList() ? !value.toListRef().empty() : !value.isNone();
+Format Arg::format() const {
+  for (const auto& [at, format] : owner_.call_->private_formats) {
+    if (at == position()) return format;
+  }
+  return Format::kND;
 }
 
-std::string_view Arguments::spelling(std::string_view name) const {
-  const auto found = parameters_->positions.find(name);
-  if (found == parameters_->positions.end()) return name;
-  return parameters_->schema.arguments()[found->second].name();
-}
-
-Operand Arguments::tensor(std::string_view name) const {
-  const auto found = parameters_->positions.find(name);
-  if (found == parameters_->positions.end()) return {{}, operation(), name};
-  const c10::IValue& value = values[found->second];
-  return {value.isNone() ? at::Tensor() : value.toTensor(), operation(),
-          parameters_->schema.arguments()[found->second].name()};
-}
-
-std::vector<Operand> Arguments::tensors(std::string_view name) const {
-  std::vector<Operand> operands;
-  for_each_tensor((*this)[name], [&](const at::Tensor& tensor) {
-    operands.emplace_back(tensor, operation(), spelling(name));
-  });
-  return operands;
-}
-
-at::Tensor Arguments::wide(std::string_view name) const {
-  const Operand operand = tensor(name);
-  return !operand || operand.scalar_type() == at::kFloat ? at::Tensor(operand)
-                                                         : operand.to(at::kFloat);
-}
-
-std::int64_t Arguments::integer(std::string_view name, std::int64_t if_none) const {
-  const c10::IValue& value = (*this)[name];
-  return value.isNone() ? if_none : value.toSymInt().guard_int(__FILE__, __LINE__);
-}
-
-Integers Arguments::integers(std::string_view name) const {
-  if (!has(name)) return {};
-  if ((*this)[name].isTensor()) {
-    const at::Tensor numbers = tensor(name).expect_dtype(kIndices).contiguous();
+Integers Arg::integers() const {
+  const c10::IValue& value = boxed();
+  if (!is_given(value)) return {};
+  if (value.isTensor()) {
+    const at::Tensor numbers = operand(value.toTensor()).expect_dtype(kIndices).contiguous();
     if (numbers.scalar_type() == at::kInt) {
       return {numbers.const_data_ptr<std::int32_t>(),
               numbers.const_data_ptr<std::int32_t>() + numbers.numel()};
@@ -96,76 +115,79 @@ Integers Arguments::integers(std::string_view name) const {
     const auto* first = numbers.const_data_ptr<std::int64_t>();
     return {first, first + numbers.numel()};
   }
+  if (!value.isList()) return {integer_in(value)};
   Integers numbers;
-  for (const c10::IValue& element : (*this)[name].toListRef()) {
-    numbers.push_back(element.toSymInt().guard_int(__FILE__, __LINE__));
-  }
+  for (const c10::IValue& element : value.toListRef()) numbers.push_back(integer_in(element));
   return numbers;
 }
 
-double Arguments::number(std::string_view name, double if_none) const {
-  const c10::IValue& value = (*this)[name];
-  return value.isNone() ? if_none : value.toScalar().toDouble();
+Operand TensorArg::operator()() const {
+  const c10::IValue& value = boxed();
+  return operand(value.isNone() ? at::Tensor() : value.toTensor());
 }
 
-bool Arguments::flag(std::string_view name) const {
-  const c10::IValue& value = (*this)[name];
-  return !value.isNone() && value.toBool();
+at::Tensor TensorArg::wide() const {
+  const Operand tensor = (*this)();
+  return !tensor || tensor.scalar_type() == at::kFloat ? at::Tensor(tensor) : tensor.to(at::kFloat);
 }
 
-std::string_view Arguments::text(std::string_view name, std::string_view if_none) const {
-  const c10::IValue& value = (*this)[name];
-  return value.isNone() ? if_none : value.toStringView();
+std::vector<Operand> TensorListArg::operator()() const {
+  std::vector<Operand> operands;
+  for_each_tensor(boxed(), [&](const at::Tensor& tensor) { operands.push_back(operand(tensor)); });
+  return operands;
 }
 
-std::optional<at::ScalarType> Arguments::dtype(std::string_view name) const {
-  if (!has(name)) return std::nullopt;
-  return dtype_numbered(integer(name), spelling(name));
+template <typename T, Field::Type kType, bool kOptional>
+T ValueArg<T, kType, kOptional>::value_or(T if_none) const {
+  const c10::IValue& value = boxed();
+  if (value.isNone()) return if_none;
+  if constexpr (kType == Field::Type::kInt) {
+    return integer_in(value);
+  } else if constexpr (kType == Field::Type::kFloat) {
+    return value.toScalar().toDouble();
+  } else if constexpr (kType == Field::Type::kBool) {
+    return value.toBool();
+  } else {
+    return value.toStringView();
+  }
 }
 
-std::int64_t Arguments::integer_among(std::string_view name,
-                                      std::initializer_list<std::int64_t> good) const {
-  const std::int64_t value = integer(name, *good.begin());
-  require_among(*this, name, value, good);
+template <typename T, Field::Type kType, bool kOptional>
+T ValueArg<T, kType, kOptional>::among(std::initializer_list<T> allowed) const {
+  const T value = value_or(*allowed.begin());
+  if (std::ranges::find(allowed, value) == allowed.end()) {
+    owner().require(false, name(), " must be one of ", c10::Join(", ", allowed), ", but is ",
+                    value);
+  }
   return value;
 }
 
-std::string_view Arguments::text_among(std::string_view name,
-                                       std::initializer_list<std::string_view> good) const {
-  const std::string_view value = text(name, *good.begin());
-  require_among(*this, name, value, good);
-  return value;
+template <typename T, Field::Type kType, bool kOptional>
+std::int64_t ValueArg<T, kType, kOptional>::axis_of(std::int64_t rank) const
+    requires(kType == Field::Type::kInt) {
+  const std::int64_t axis = value_or(0);
+  const std::int64_t axes = std::max<std::int64_t>(rank, 1);
+  owner().require(axis >= -axes && axis < axes, name(), " must be in [", -axes, ", ", axes,
+                  "), but is ", axis);
+  return axis;
 }
 
-Format Arguments::format(std::string_view name) const {
-  for (const auto& [position, format] : private_formats) {
-    if (&values[position] == &(*this)[name]) return format;
-  }
-  return Format::kND;
+template struct ValueArg<std::int64_t, Field::Type::kInt, false>;
+template struct ValueArg<std::int64_t, Field::Type::kInt, true>;
+template struct ValueArg<double, Field::Type::kFloat, false>;
+template struct ValueArg<double, Field::Type::kFloat, true>;
+template struct ValueArg<bool, Field::Type::kBool, false>;
+template struct ValueArg<bool, Field::Type::kBool, true>;
+template struct ValueArg<std::string_view, Field::Type::kString, false>;
+template struct ValueArg<std::string_view, Field::Type::kString, true>;
+
+std::optional<at::ScalarType> DtypeArg::operator()() const {
+  if (!given()) return std::nullopt;
+  return dtype_numbered(integer_in(boxed()), name());
 }
 
-const PhiloxState& Arguments::draw() const {
-  if (draw_) return *draw_;
-  if (device.is_privateuseone()) return draw_.emplace(std::nullopt, device.index());
-  return draw_.emplace(device.is_cpu() ? draw_on_cpu() : PhiloxState(0, 0));
-}
-
-Stack Arguments::call(const std::string& qualified_name, const Named& given) const {
-  const std::size_t dot = std::min(qualified_name.find('.'), qualified_name.size());
-  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
-      qualified_name.substr(0, dot).c_str(),
-      qualified_name.c_str() + std::min(dot + 1, qualified_name.size()));
-  Stack stack;
-  for (const c10::Argument& parameter : op.schema().arguments()) {
-    const auto named = std::find_if(given.begin(), given.end(), [&](const auto& entry) {
-      return entry.first == parameter.name();
-    });
-    stack.push_back(named != given.end()      ? named->second
-                    : takes(parameter.name()) ? (*this)[parameter.name()]
-                                              : parameter.default_value().value());
-  }
-  op.callBoxed(stack);
-  return stack;
+std::vector<bool> BoolListArg::operator()() const {
+  return given() ? boxed().toBoolList().vec() : std::vector<bool>();
 }
 
 }  // namespace softnpu

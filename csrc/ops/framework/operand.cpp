@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <span>
 
-#include "backend/limits.h"
-
 namespace softnpu {
 namespace {
 
@@ -33,6 +31,17 @@ std::string name_of(at::ScalarType dtype) {
   return std::string(c10::getDtypeNames(dtype).first);
 }
 
+void throw_not_implemented(std::string_view operation, const std::string& what) {
+  C10_THROW_ERROR(NotImplementedError, concat(operation, ": softnpu does not implement ", what, ".",
+                                              error_suffix(ErrorCode::kOperatorNotSupported)));
+}
+
+c10::SymInt Operand::sym_size(std::int64_t axis) const {
+  const std::int64_t least = axis < 0 ? -axis : axis + 1;
+  expect(defined() && dim() >= least, "have at least ", least, " dimensions");
+  return Tensor::sym_size(axis);
+}
+
 std::string Operand::complaint(const std::string& rule) const {
   return concat(operation_, ": ", name_, " must ", rule, ", but is ",
                 defined() ? concat(name_of(scalar_type()), " of shape ", sym_sizes()) : "None",
@@ -52,6 +61,10 @@ const Operand& Operand::expect_rank(std::int64_t lowest, std::int64_t highest) c
 const Operand& Operand::expect_dtype(Dtypes dtypes) const {
   if (!defined() || contains(dtypes, scalar_type())) return *this;
   return expect(false, "be ", listed(dtypes));
+}
+
+const Operand& Operand::expect_floating() const {
+  return expect(!defined() || is_floating_point() || is_complex(), "hold floating-point numbers");
 }
 
 const Operand& Operand::expect_shape(c10::SymIntArrayRef sizes) const {
@@ -90,12 +103,13 @@ const Operand& Operand::expect_within(std::int64_t lowest, std::int64_t end) con
   return *this;
 }
 
-const Operand& Operand::documented_for(Dtypes dtypes) const {
-  if (defined() && !contains(dtypes, scalar_type())) {
-    warn_undocumented(operation_, ": ", name_, " is documented as ", listed(dtypes), ", not ",
-                      name_of(scalar_type()), ".");
+Sizes broadcast_sizes(const Operand& first, const Operand& second, std::int64_t dropped) {
+  for (std::int64_t axis = -dropped - 1; - axis <= std::min(first.dim(), second.dim()); --axis) {
+    const c10::SymInt size = second.sym_size(axis);
+    second.expect(size == first.sym_size(axis) || size == 1 || first.sym_size(axis) == 1,
+                  "broadcast with ", first.argument_name(), ", of shape ", first.sym_sizes());
   }
-  return *this;
+  return at::infer_size_symdimvector(leading_sizes(first, dropped), leading_sizes(second, dropped));
 }
 
 }  // namespace softnpu

@@ -6,11 +6,11 @@
 
 #include <algorithm>
 
+#include "backend/format/plain_views.h"
 #include "backend/format/relayout.h"
 #include "backend/install.h"
 #include "backend/launch.h"
-#include "backend/limits.h"
-#include "backend/refusals.h"
+#include "backend/rules.h"
 #include "backend/tensors.h"
 
 namespace softnpu {
@@ -20,7 +20,7 @@ bool lists(const Names& names, std::string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-// npu_rms_norm stands on aclnnRmsNorm.
+// SOFTNPU_MISSING_OPS names aclnn functions: npu_rms_norm, for one, needs aclnnRmsNorm.
 void reject_if_hidden(std::string_view operation) {
   const auto& hidden = Runtime::get().settings().missing_operators;
   if (hidden.empty() || !operation.starts_with("npu_")) return;
@@ -36,27 +36,32 @@ void reject_if_hidden(std::string_view operation) {
   }
 }
 
-class Call {
+// Takes one call through its checks, its shapes and its allocations to its task.
+class Runner {
  public:
-  Call(const CustomOperator& op, Stack values)
-      : definition_(op.definition),
-        schema_(op.parameters.schema),
-        arguments_(op.parameters, std::move(values)) {}
+  Runner(const CustomOperator& op, Stack values)
+      : op_(op), schema_(op.binding.schema()), call_{&op.binding, std::move(values)} {}
 
   Stack run() {
+    reject_missing_tensors();
     find_device();
     reject_unsupported();
-    if (arguments_.device.is_privateuseone()) reject_if_hidden(arguments_.operation());
-    if (definition_.composite != nullptr) return definition_.composite(arguments_);
-    const Results shapes = definition_.shapes(arguments_);
-    const bool real = !arguments_.device.is_meta();
-    if (real) check_against_chip(arguments_.operation(), arguments_.values);
-    if (real && definition_.check != nullptr) definition_.check(arguments_);
-    Stack results = definition_.has_out_form ? take_outs(shapes) : allocate(shapes);
-    if (!real || definition_.kernel == nullptr) return results;
-    if (arguments_.device.is_cpu()) {
+    if (call_.device.is_privateuseone()) reject_if_hidden(operation());
+    if (op_.is_composite) {
+      if (has_real_tensors()) check_call(operation(), schema_, call_.values);
+      return op_.composite(call_);
+    }
+    const Results shapes = op_.shapes(call_);
+    const bool real = !call_.device.is_meta();
+    if (real) check_call(operation(), schema_, call_.values);
+    // Results come first, so that a call which is too large for the device says so.
+    Stack results = op_.traits.has_out_form ? take_outs(shapes) : allocate(shapes);
+    if (real) op_.check(call_);
+    count_writes();
+    if (!real || !op_.has_kernel) return results;
+    if (call_.device.is_cpu()) {
       const HostScope scope;
-      definition_.kernel(arguments_, outputs_);
+      op_.kernel(call_, outputs_);
     } else {
       launch();
     }
@@ -64,58 +69,101 @@ class Call {
   }
 
  private:
+  std::string_view operation() const { return op_.binding.operation(); }
   const std::string& name_at(std::size_t index) const { return schema_.arguments()[index].name(); }
+  bool is_written(std::size_t index) const { return writes(schema_.arguments()[index]); }
 
-  bool is_written(std::size_t index) const {
-    const c10::AliasInfo* alias = schema_.arguments()[index].alias_info();
-    return alias != nullptr ? alias->isWrite() : lists(definition_.written, name_at(index));
+  template <typename... Parts>
+  [[noreturn]] void reject(const Parts&... complaint) const {
+    throw Error(ErrorCode::kOperatorBadParameter, operation(), ": ", complaint..., ".");
+  }
+
+  std::vector<Operand> tensors_at(std::size_t index) const {
+    std::vector<Operand> operands;
+    for_each_tensor(call_.values[index], [&](const at::Tensor& tensor) {
+      operands.emplace_back(tensor, operation(), name_at(index));
+    });
+    return operands;
+  }
+
+  // PyTorch lets None through as an undefined tensor, even where the schema demands a tensor.
+  void reject_missing_tensors() const {
+    for (std::size_t index = 0; index < call_.values.size(); ++index) {
+      const c10::IValue& value = call_.values[index];
+      if (value.isTensor() && !is_given(value) &&
+          schema_.arguments()[index].type()->kind() == c10::TypeKind::TensorType) {
+        reject(name_at(index), " must be a tensor, but is None");
+      }
+      if (value.isTensorList() &&
+          !std::ranges::all_of(value.toListRef(), [](const auto& one) { return is_given(one); })) {
+        reject(name_at(index), " must hold tensors, but holds None");
+      }
+    }
   }
 
   void find_device() {
     std::optional<c10::Device> device;
-    for (std::size_t index = 0; index < arguments_.values.size(); ++index) {
-      for_each_tensor(arguments_.values[index], [&](const at::Tensor& tensor) {
-        if (tensor.is_cpu() && lists(definition_.on_host, name_at(index))) return;
+    for (std::size_t index = 0; index < call_.values.size(); ++index) {
+      for_each_tensor(call_.values[index], [&](const at::Tensor& tensor) {
+        if (tensor.is_cpu() && lists(op_.traits.on_host, name_at(index))) return;
+        if (!op_.is_composite &&
+            (tensor.layout() != at::kStrided || tensor.is_nested() ||
+             !(tensor.is_privateuseone() || tensor.is_cpu() || tensor.is_meta()))) {
+          reject(name_at(index), " must be a dense tensor on the NPU");
+        }
         if (!device) device = tensor.device();
         if (tensor.device() != *device) {
-          arguments_.require(
-              false,
-              "Expected all tensors to be on the same device, but found at least two devices, ",
-              *device, " and ", tensor.device(), ", which holds ", name_at(index));
+          reject("Expected all tensors to be on the same device, but found at least two devices, ",
+                 *device, " and ", tensor.device(), ", which holds ", name_at(index));
         }
         if (is_written(index) && !tensor.is_meta()) at::assert_no_internal_overlap(tensor);
-        // PyTorch counts only the writes that a schema declares.
-        if (lists(definition_.written, name_at(index)) && !tensor.is_inference())
-          tensor.unsafeGetTensorImpl()->bump_version();
         if (has_private_format(tensor))
-          arguments_.private_formats.emplace_back(index, format_of(tensor));
+          call_.private_formats.emplace_back(index, format_of(tensor));
       });
     }
-    arguments_.device = device.value_or(c10::kCPU);
-    if (arguments_.device.is_cpu() && is_installed()) {
+    call_.device = device.value_or(c10::kCPU);
+    if (call_.device.is_cpu() && is_installed()) {
       Runtime::get();
-      refuse(ErrorCode::kOperatorNotSupported, "Could not run '", schema_.name(),
-             "' with arguments from the 'CPU' backend: move its tensors to the NPU.");
+      report_broken("vendor-operator-on-cpu", operation());
     }
   }
 
+  // A composite operator runs above tracing, whose tensors claim to be on the device.
+  bool has_real_tensors() const {
+    bool real = !call_.device.is_meta();
+    for_all_tensors(call_.values, [&](const at::Tensor& tensor) {
+      real &= !tensor.unsafeGetTensorImpl()->is_python_dispatch();
+    });
+    return real;
+  }
+
   void reject_unsupported() const {
-    for (const std::string_view name : definition_.unsupported) {
-      if (!arguments_.has(name)) continue;
-      const auto& usual = schema_.arguments()[*schema_.argumentIndexWithName(name)].default_value();
-      arguments_.not_implemented_if(!usual || usual->isNone() || *usual != arguments_[name],
-                                    "the argument ", name);
+    for (const std::size_t index : op_.unsupported_positions) {
+      const c10::IValue& value = call_.values[index];
+      const auto& usual = schema_.arguments()[index].default_value();
+      if (is_given(value) && (!usual || usual->isNone() || *usual != value))
+        throw_not_implemented(operation(), "the argument " + name_at(index));
+    }
+  }
+
+  // Autograd notices that a saved tensor was overwritten by its version counter.
+  void count_writes() const {
+    for (std::size_t index = 0; index < call_.values.size(); ++index) {
+      if (!is_written(index)) continue;
+      for_each_tensor(call_.values[index], [](const at::Tensor& tensor) {
+        if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+      });
     }
   }
 
   at::Tensor allocate(const Shaped& shaped) {
-    if (!arguments_.device.is_privateuseone()) {
+    if (!call_.device.is_privateuseone()) {
       return outputs_.emplace_back(
-          at::empty_symint(shaped.sizes, at::device(arguments_.device).dtype(shaped.dtype)));
+          at::empty_symint(shaped.sizes, at::device(call_.device).dtype(shaped.dtype)));
     }
     const at::IntArrayRef sizes = C10_AS_INTARRAYREF_SLOW(shaped.sizes);
     at::detail::check_size_nonnegative(sizes);
-    return outputs_.emplace_back(empty_on(current_stream(arguments_.device.index()), sizes,
+    return outputs_.emplace_back(empty_on(current_stream(call_.device.index()), sizes,
                                           c10::contiguous_strides(sizes), shaped.dtype));
   }
 
@@ -136,11 +184,12 @@ class Call {
     return results;
   }
 
-  // The chip checks nothing here, and callers pass any buffer for a result that is not asked for.
+  // Uses the caller's `out` as the results. Callers pass any buffer for a result that they did not
+  // ask for, and the chip takes it, so such a buffer is not checked.
   Stack take_outs(const Results& shapes) {
-    const std::vector<Operand> outs = arguments_.tensors("out");
-    arguments_.require(outs.size() == shapes.size(), "out must hold ", shapes.size(),
-                       " tensors, but holds ", outs.size());
+    const std::vector<Operand> outs = tensors_at(call_.values.size() - 1);
+    if (outs.size() != shapes.size())
+      reject("out must hold ", shapes.size(), " tensors, but holds ", outs.size());
     for (std::size_t index = 0; index < outs.size(); ++index) {
       const Operand& out = outs[index];
       const auto& [sizes, dtype] = std::get<Shaped>(shapes[index]);
@@ -155,28 +204,28 @@ class Call {
   }
 
   void find_packed_weights() {
-    if (definition_.packed_weight.empty() || arguments_.private_formats.empty()) return;
-    const at::ScalarType dtype = arguments_.tensors(name_at(0)).at(0).scalar_type();
-    for (const Operand& weight : arguments_.tensors(definition_.packed_weight)) {
+    if (op_.traits.packed_weight.empty() || call_.private_formats.empty()) return;
+    const at::ScalarType dtype = tensors_at(0).at(0).scalar_type();
+    for (const Operand& weight :
+         tensors_at(*op_.binding.position_named(op_.traits.packed_weight))) {
       const auto matrices = weight.scalar_type() == dtype ? NzMatrices::of(weight) : std::nullopt;
-      if (!matrices) return arguments_.packed.clear();
-      arguments_.packed.push_back(*matrices);
+      if (!matrices) return call_.packed.clear();
+      call_.packed.push_back(*matrices);
     }
   }
 
   void unpack(PlainViews& views) {
     find_packed_weights();
-    for (const auto& [index, format] : arguments_.private_formats) {
-      if (!arguments_.packed.empty() && name_at(index) == definition_.packed_weight) continue;
+    for (const auto& [index, format] : call_.private_formats) {
+      if (!call_.packed.empty() && name_at(index) == op_.traits.packed_weight) continue;
       const bool written = is_written(index);
-      arguments_.values[index] =
-          map_tensors(arguments_.values[index], [&](const at::Tensor& tensor) {
-            if (has_private_format(tensor) && !definition_.takes_private_formats &&
-                definition_.packed_weight.empty()) {
-              require_aclop(arguments_.operation(), tensor);
-            }
-            return written ? views.writes(tensor) : views.reads(tensor);
-          });
+      call_.values[index] = map_tensors(call_.values[index], [&](const at::Tensor& tensor) {
+        if (has_private_format(tensor) && !op_.traits.takes_private_formats &&
+            op_.traits.packed_weight.empty()) {
+          require_aclop(operation(), tensor);
+        }
+        return written ? views.writes(tensor) : views.reads(tensor);
+      });
     }
     for (at::Tensor& output : outputs_) {
       if (output.defined()) output = views.writes(output);
@@ -186,34 +235,40 @@ class Call {
   void launch() {
     PlainViews views;
     unpack(views);
-    Launch launch(arguments_.operation(), current_stream(arguments_.device.index()));
-    // The caller's references may be the last, and must outlive the launch.
-    const Stack held = arguments_.values;
+    Launch launch(operation(), current_stream(call_.device.index()));
+    // These may be the last references to the arguments, whose memory must outlive the launch.
+    const Stack held = call_.values;
     Outputs outputs;
     for (const at::Tensor& output : outputs_) outputs.push_back(launch.writes(output));
     for (const bool writing : {true, false}) {
       for (std::size_t index = 0; index < held.size(); ++index) {
         if (is_written(index) != writing) continue;
-        arguments_.values[index] = map_tensors(held[index], [&](const at::Tensor& tensor) {
+        const bool is_packed = !call_.packed.empty() && name_at(index) == op_.traits.packed_weight;
+        auto matrices = call_.packed.begin();
+        call_.values[index] = map_tensors(held[index], [&](const at::Tensor& tensor) {
+          // The kernel reads a packed weight's physical bytes, but still needs its logical sizes.
+          if (is_packed)
+            return host_view(launch.reads((matrices++)->bytes_in(tensor)).storage(), tensor);
           return writing ? launch.writes(tensor) : launch.reads(tensor);
         });
       }
     }
-    launch.run([kernel = definition_.kernel, arguments = std::move(arguments_),
-                outputs = std::move(outputs)] { kernel(arguments, outputs); });
+    launch.run([op = &op_, call = std::move(call_), outputs = std::move(outputs)] {
+      op->kernel(call, outputs);
+    });
     views.pack_written();
   }
 
-  const Definition& definition_;
+  const CustomOperator& op_;
   const c10::FunctionSchema& schema_;
-  Arguments arguments_;
+  OperatorCall call_;
   Outputs outputs_;
 };
 
 }  // namespace
 
 void run_custom(const CustomOperator& op, const c10::OperatorHandle& handle, Stack& stack) {
-  Stack results = Call(op, torch::jit::pop(stack, handle.schema().arguments().size())).run();
+  Stack results = Runner(op, torch::jit::pop(stack, handle.schema().arguments().size())).run();
   for (c10::IValue& result : results) stack.push_back(std::move(result));
 }
 

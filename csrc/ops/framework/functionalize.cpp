@@ -1,0 +1,85 @@
+// Lets torch.compile trace an operator that writes its arguments and also has results.
+
+#include <ATen/FunctionalTensorWrapper.h>
+
+#include <algorithm>
+
+#include "ops/framework/run.h"
+
+namespace softnpu {
+namespace {
+
+namespace functional = at::functionalization::impl;
+
+std::vector<at::Tensor> written_tensors(const c10::FunctionSchema& schema, const Stack& values) {
+  std::vector<at::Tensor> written;
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    if (!writes(schema.arguments()[index])) continue;
+    for_each_tensor(values[index], [&](const at::Tensor& tensor) { written.push_back(tensor); });
+  }
+  return written;
+}
+
+}  // namespace
+
+c10::FunctionSchema functional_twin_of(const c10::FunctionSchema& schema) {
+  std::vector<c10::Argument> arguments;
+  for (const c10::Argument& argument : schema.arguments())
+    arguments.emplace_back(argument.name(), argument.type(), argument.real_type());
+  return {concat("softnpu::", schema.name().substr(schema.name().rfind(':') + 1), "_on_copies"),
+          schema.overload_name().empty() ? "" : "from_" + schema.overload_name(),
+          std::move(arguments),
+          {c10::Argument("", c10::ListType::ofTensors())}};
+}
+
+// Returns one list: the written copies, and then the new results.
+void run_on_copies(const CustomOperator& op, const c10::OperatorHandle& /*handle*/, Stack& stack) {
+  const c10::FunctionSchema& schema = op.binding.schema();
+  Stack call = torch::jit::pop(stack, schema.arguments().size());
+  for (std::size_t index = 0; index < call.size(); ++index) {
+    if (writes(schema.arguments()[index]))
+      call[index] = map_tensors(call[index], [](const at::Tensor& one) { return one.clone(); });
+  }
+  std::vector<at::Tensor> tensors = written_tensors(schema, call);
+  operator_named(c10::toString(schema.operator_name())).callBoxed(call);
+  for (const c10::IValue& value : call) {
+    const auto is_this = [&](const at::Tensor& tensor) { return tensor.is_same(value.toTensor()); };
+    if (std::ranges::none_of(tensors, is_this)) tensors.push_back(value.toTensor());
+  }
+  stack.emplace_back(std::move(tensors));
+}
+
+void run_functionalized(const CustomOperator& /*op*/, const c10::OperatorHandle& handle,
+                        Stack& stack) {
+  const c10::FunctionSchema& schema = handle.schema();
+  Stack call = torch::jit::pop(stack, schema.arguments().size());
+  const std::vector<at::Tensor> written = written_tensors(schema, call);
+  for (const at::Tensor& tensor : written) {
+    TORCH_CHECK(functional::isFunctionalTensor(tensor), schema.name(),
+                " writes to a tensor from outside the function that is being functionalized.");
+  }
+  for (c10::IValue& value : call) {
+    value = map_tensors(value, [](const at::Tensor& tensor) {
+      if (!functional::isFunctionalTensor(tensor)) return tensor;
+      functional::sync(tensor);
+      return functional::from_functional_tensor(tensor);
+    });
+  }
+  {
+    const at::AutoDispatchSkipFunctionalize below;
+    operator_named(c10::toString(functional_twin_of(schema).operator_name())).callBoxed(call);
+  }
+  const std::vector<at::Tensor> tensors = call[0].toTensorVector();
+  auto next = tensors.begin();
+  for (const at::Tensor& tensor : written) {
+    functional::replace_(tensor, *next++);
+    functional::commit_update(tensor);
+    functional::sync(tensor);
+  }
+  // Results that are not new come first, and are the last of the written tensors.
+  const auto returned = std::ssize(schema.returns()) - (tensors.end() - next);
+  stack.insert(stack.end(), written.end() - returned, written.end());
+  for (; next != tensors.end(); ++next) stack.emplace_back(functional::to_functional_tensor(*next));
+}
+
+}  // namespace softnpu
