@@ -92,6 +92,7 @@ void check_copy(const at::Tensor& target, const at::Tensor& source) {
   at::assert_no_partial_overlap(target, source);
 }
 
+// Copies between tensors whose storages are not packed.
 void copy_plain(const at::Tensor& target, const at::Tensor& source, bool non_blocking) {
   if (source.is_cpu()) {
     copy_to_device(target, source, non_blocking);
@@ -102,6 +103,7 @@ void copy_plain(const at::Tensor& target, const at::Tensor& source, bool non_blo
   }
 }
 
+// Whether the tensor is exactly the one that its storage's layout describes, and no other view.
 bool spans_its_storage(const at::Tensor& tensor) {
   return tensor.is_contiguous() && tensor.storage_offset() == 0 && !tensor.is_conj() &&
          !tensor.is_neg() && tensor.sizes().equals(layout_of(tensor).sizes) &&
@@ -150,7 +152,8 @@ at::Tensor copy_from_and_resize(const at::Tensor& source, const at::Tensor& targ
   return copy_from(source, target.resize_(source.sizes()), /*non_blocking=*/false);
 }
 
-// Source of the float64 rule: Ascend/pytorch, torch_npu/csrc/aten/common/ToKernelNpu.cpp.
+// Upstream turns a cast that names only float64 into one to float32. Source: Ascend/pytorch,
+// torch_npu/csrc/aten/common/ToKernelNpu.cpp.
 at::Tensor to_copy(const at::Tensor& self, std::optional<at::ScalarType> dtype,
                    std::optional<at::Layout> layout, std::optional<at::Device> device,
                    std::optional<bool> pin_memory, bool non_blocking,

@@ -1,4 +1,5 @@
-// torch.npu.NPUGraph and torch.accelerator.Graph: a runtime graph, its pool and its generators.
+// Implements torch.npu.NPUGraph and torch.accelerator.Graph. It joins the runtime's graph to
+// PyTorch's memory pool handles and random number generators.
 #pragma once
 
 #include <ATen/core/GraphImplInterface.h>

@@ -1,8 +1,8 @@
 #include "backend/guard.h"
 
 #include "backend/handles.h"
-#include "backend/limits.h"
 #include "backend/memory.h"
+#include "backend/warnings.h"
 #include "chips/facts.h"
 #include "runtime/capture.h"
 #include "runtime/event.h"

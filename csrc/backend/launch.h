@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "backend/host_scope.h"
-#include "backend/limits.h"
+#include "backend/warnings.h"
 #include "runtime/event.h"
 #include "runtime/runtime.h"
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "backend/limits.h"
+#include "backend/warnings.h"
 #include "chips/facts.h"
 #include "runtime/runtime.h"
 

@@ -4,7 +4,7 @@
 
 #include "backend/bridge/values.h"
 #include "backend/format/storage.h"
-#include "backend/limits.h"
+#include "backend/warnings.h"
 #include "runtime/runtime.h"
 
 namespace softnpu {

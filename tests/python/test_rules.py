@@ -62,6 +62,13 @@ def test_strict_raises_for_refusals_and_warns_for_documented_limits():
         "torch_npu.npu_dynamic_quant(x.float())": ("warned", "input is documented as"),
         "torch_npu.npu_top_k_top_p(x, x[0].float())": ("warned", "p is documented as"),
         "torch_npu.npu_moe_gating_top_k(x, 2, bias=x[0].float())": ("warned", "bias is documented"),
+        "torch_npu.npu_prompt_flash_attention(*[x[None].float()] * 3)": ("warned", "query is doc"),
+        "torch_npu.npu_weight_quant_batchmatmul(x, x.char(), x[0], bias=x[0].float())": (
+            "warned",
+            "bias is documented",
+        ),
+        "torch_npu.npu_prompt_flash_attention(*[x[None]] * 3)": ("ran", ""),
+        "torch_npu.npu_weight_quant_batchmatmul(x, x.char(), x[0], bias=x[0])": ("ran", ""),
         "x @ nz(ones(32, 2))": ("ran", ""),
         "torch_npu.npu_rms_norm(x, x[0].float())": ("ran", ""),
         "torch_npu.npu_dynamic_quant(x)": ("ran", ""),

@@ -55,6 +55,7 @@ const Row& row_of(Format format) {
   return row_numbered(static_cast<std::int64_t>(format));
 }
 
+// How many runs it takes to hold `count` elements.
 Index runs_in(Index count, Index run) {
   return (count + run - 1) / run;
 }
@@ -159,7 +160,7 @@ std::size_t Layout::logical_bytes() const {
 }
 
 std::size_t Layout::physical_bytes() const {
-  // A size that would overflow once padded is too large to allocate in any case.
+  // Padding a huge size could overflow. It cannot be allocated anyway, so leave it unpadded.
   if (const std::size_t bytes = logical_bytes(); !is_packed() || bytes >> 52 != 0) return bytes;
   return static_cast<std::size_t>(packing().packed_elements * item_bytes);
 }

@@ -18,7 +18,7 @@ Stream& stream_for(const c10::Storage& storage) {
   return current_stream(storage.device().index());
 }
 
-// Runs move(source bytes, target bytes) as a task.
+// Launches a task that calls move(source, target) with host pointers to the two storages.
 template <typename Move>
 void launch_move(const c10::Storage& source, const c10::Storage& target, Move move) {
   Launch launch("TransData", stream_for(source));
