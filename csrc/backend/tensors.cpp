@@ -24,6 +24,8 @@
 namespace softnpu {
 namespace {
 
+thread_local int shapes_only_scopes = 0;
+
 Layout plain_layout(at::IntArrayRef sizes, at::ScalarType dtype) {
   return {.sizes = at::DimVector(sizes), .item_bytes = static_cast<int>(elementSize(dtype))};
 }
@@ -32,6 +34,13 @@ at::Tensor tensor_on(c10::Storage storage, at::ScalarType dtype, c10::DispatchKe
   return at::detail::make_tensor<c10::TensorImpl>(std::move(storage),
                                                   keys.add(c10::DispatchKey::PrivateUse1),
                                                   c10::scalarTypeToTypeMeta(dtype));
+}
+
+at::Tensor without_memory(Stream& stream, at::IntArrayRef sizes, at::IntArrayRef strides,
+                          at::ScalarType dtype) {
+  at::Tensor tensor = tensor_on(storage_on(stream, 0), dtype);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  return tensor;
 }
 
 // torch.use_deterministic_algorithms and the checker each promise to fill uninitialised memory.
@@ -44,8 +53,10 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
                          std::optional<at::ScalarType> dtype, std::optional<at::Layout> layout,
                          std::optional<at::Device> device, std::optional<bool> pin_memory) {
   at::detail::check_size_nonnegative(sizes);
-  return filled_if_promised(empty_on(stream_for_new_tensor(layout, device, pin_memory), sizes,
-                                     strides, c10::dtype_or_default(dtype)));
+  Stream& stream = stream_for_new_tensor(layout, device, pin_memory);
+  const at::ScalarType type = c10::dtype_or_default(dtype);
+  if (ShapesOnly::is_active()) return without_memory(stream, sizes, strides, type);
+  return filled_if_promised(empty_on(stream, sizes, strides, type));
 }
 
 at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
@@ -55,10 +66,12 @@ at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
   const at::ScalarType type = c10::dtype_or_default(dtype);
   const std::size_t bytes = at::detail::computeStorageNbytesContiguous(sizes, elementSize(type));
   Stream& stream = stream_for_new_tensor(layout, device, pin_memory);
-  at::Tensor tensor =
-      tensor_over(storage_on(stream, bytes, plain_layout(sizes, type)), sizes, type);
+  const bool has_memory = !ShapesOnly::is_active();
+  at::Tensor tensor = tensor_over(
+      has_memory ? storage_on(stream, bytes, plain_layout(sizes, type)) : storage_on(stream, 0),
+      sizes, type);
   if (memory_format) tensor.unsafeGetTensorImpl()->empty_tensor_restride(*memory_format);
-  return filled_if_promised(std::move(tensor));
+  return has_memory ? filled_if_promised(std::move(tensor)) : tensor;
 }
 
 at::Tensor efficient_zeros(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
@@ -118,9 +131,22 @@ bool has_compatible_shallow_copy_type(const at::Tensor& self, const at::Tensor& 
 
 }  // namespace
 
+ShapesOnly::ShapesOnly() {
+  ++shapes_only_scopes;
+}
+
+ShapesOnly::~ShapesOnly() {
+  --shapes_only_scopes;
+}
+
+bool ShapesOnly::is_active() {
+  return shapes_only_scopes > 0;
+}
+
 bool fills_uninitialised_memory() {
   const at::Context& context = at::globalContext();
-  return context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory();
+  return !ShapesOnly::is_active() && context.deterministicAlgorithms() &&
+         context.deterministicFillUninitializedMemory();
 }
 
 Stream& stream_for_new_tensor(std::optional<at::Layout> layout, std::optional<at::Device> device,
@@ -177,7 +203,7 @@ void set_view(const at::Tensor& tensor, at::IntArrayRef sizes, at::IntArrayRef s
   // The storage first: if the device is full, the tensor stays as it was.
   const std::size_t bytes =
       at::detail::computeStorageNbytes(sizes, strides, tensor.itemsize(), offset);
-  if (bytes > tensor.storage().nbytes()) {
+  if (bytes > tensor.storage().nbytes() && !ShapesOnly::is_active()) {
     resize_storage(*tensor.storage().unsafeGetStorageImpl(), bytes);
   }
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);

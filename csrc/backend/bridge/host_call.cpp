@@ -1,50 +1,26 @@
 #include "backend/bridge/host_call.h"
 
+#include <ATen/Context.h>
 #include <ATen/native/Resize.h>
 
-#include "backend/checking.h"
-#include "backend/launch.h"
+#include <algorithm>
+#include <array>
 
 namespace softnpu {
 namespace {
 
-// Some kernels, the losses among them, grow an output to use it as scratch space and shrink it
-// again. That moves the alias off the device's memory, so the result has to be brought back.
-class OutputHome {
- public:
-  explicit OutputHome(const at::Tensor& alias)
-      : alias_(&alias), memory_(alias.storage().mutable_data()), bytes_(alias.storage().nbytes()) {}
-
-  void bring_back() const {
-    const c10::Storage& storage = alias_->storage();
-    if (storage.data_ptr().get_context() == nullptr) return;
-    const c10::Storage scratch(c10::Storage::use_byte_size_t(), storage.nbytes(),
-                               storage.set_data_ptr({memory_, c10::kCPU}));
-    storage.set_nbytes(bytes_);
-    alias_->copy_(host_view(scratch, *alias_));
-  }
-
- private:
-  const at::Tensor* alias_;
-  void* memory_;
-  std::size_t bytes_;
-};
+// torch.set_float32_matmul_precision and torch.backends.mkldnn can let the CPU multiply float32 in
+// fewer bits. Those settings are the process's, may change while a task waits, and mean nothing to
+// the chip.
+bool float32_products_are_exact() {
+  return std::ranges::all_of(
+      std::array{at::Float32Op::MATMUL, at::Float32Op::CONV}, [](at::Float32Op op) {
+        const auto precision = at::globalContext().float32Precision(at::Float32Backend::MKLDNN, op);
+        return precision != at::Float32Precision::BF16 && precision != at::Float32Precision::TF32;
+      });
+}
 
 }  // namespace
-
-Stack HostCall::operator()() const {
-  c10::SmallVector<OutputHome, 4> homes;
-  for (const std::size_t index : op->written) {
-    if (!op->schema().arguments()[index].is_out()) continue;
-    for_each_tensor(arguments[index], [&](const at::Tensor& alias) { homes.emplace_back(alias); });
-  }
-  Stack stack = arguments;
-  if (draw) stack[op->generator.value()] = draw->cpu_generator();
-  run_on_host(*op, stack);
-  for (const OutputHome& home : homes) home.bring_back();
-  if (is_checking()) narrow_indexed(*op, arguments);
-  return stack;
-}
 
 void run_cpu_kernel(const Operator& op, Stack& stack) {
   op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
@@ -89,6 +65,22 @@ void run_widened(const Operator& op, Stack& stack) {
   const auto narrow = narrow_float_in(stack);
   if (!narrow) return run_cpu_kernel(op, stack);
   run_converted(op, stack, *narrow, at::kFloat);
+}
+
+void run_product(const Operator& op, Stack& stack) {
+  std::optional<at::ScalarType> dtype;
+  bool matching = true;
+  for_all_tensors(stack, [&](const at::Tensor& tensor) {
+    if (!tensor.is_floating_point()) return;
+    matching &= tensor.scalar_type() == dtype.value_or(tensor.scalar_type());
+    dtype = tensor.scalar_type();
+  });
+  // Widening would hide a mismatch of dtypes, which PyTorch refuses.
+  const bool widens =
+      matching && (dtype == at::kHalf || dtype == at::kBFloat16 || dtype == at::kFloat);
+  const at::ScalarType wide = float32_products_are_exact() ? at::kFloat : at::kDouble;
+  if (!widens || dtype == wide) return run_cpu_kernel(op, stack);
+  run_converted(op, stack, *dtype, wide);
 }
 
 void run_on_host(const Operator& op, Stack& stack) {

@@ -1,21 +1,13 @@
-// Running an operator on host tensors. All of it needs a HostScope.
+// Ways to run an operator on CPU tensors. Each needs a HostScope, takes the arguments from `stack`
+// and leaves the results there.
 #pragma once
 
 #include "backend/bridge/operator.h"
-#include "backend/generator.h"
 
 namespace softnpu {
 
-// An operator with host aliases for arguments: the body of a bridged task.
-struct HostCall {
-  Stack operator()() const;
-
-  const Operator* op;
-  Stack arguments;
-  std::optional<PhiloxState> draw;
-};
-
-// The operator's own kernel if it has one, else PyTorch's; widened if that lacks a 16-bit dtype.
+// softnpu's kernel if the operator has one. Otherwise PyTorch's, in float32 if it lacks a 16-bit
+// dtype.
 void run_on_host(const Operator& op, Stack& stack);
 
 // PyTorch's CPU kernel, as it is.
@@ -27,6 +19,10 @@ void run_converted(const Operator& op, Stack& stack, at::ScalarType narrow, at::
 
 // run_converted from float16 or bfloat16 to float32, if any argument has one of them.
 void run_widened(const Operator& op, Stack& stack);
+
+// For an operator that is made of matrix products or convolutions. 16-bit arguments are widened,
+// as PyTorch's kernels for them are slow and coarse, and float32 is multiplied at full precision.
+void run_product(const Operator& op, Stack& stack);
 
 // The first 16-bit floating-point dtype among the tensors.
 std::optional<at::ScalarType> narrow_float_in(Values values);

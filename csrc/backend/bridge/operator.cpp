@@ -1,9 +1,9 @@
 #include "backend/bridge/operator.h"
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 #include <unordered_map>
-#include <unordered_set>
 
 namespace softnpu {
 namespace {
@@ -51,51 +51,122 @@ bool is_out_form(const c10::FunctionSchema& candidate, const c10::FunctionSchema
   const auto same = [](const c10::Argument& left, const c10::Argument& right) {
     return left.name() == right.name() && *left.type() == *right.type();
   };
-  return all.size() == inputs.size() + functional.returns().size() &&
+  return !functional.returns().empty() &&
+         all.size() == inputs.size() + functional.returns().size() &&
          std::equal(inputs.begin(), inputs.end(), all.begin(), same) &&
          std::all_of(all.begin() + std::ssize(inputs), all.end(),
                      [](const c10::Argument& argument) { return argument.is_out(); });
 }
 
-bool has_data_dependent_results(const c10::OperatorHandle& handle) {
-  // These reject the zeros and ones that a rehearsal would give them.
-  static const std::unordered_set<std::string> picky = {"aten::cholesky", "aten::cholesky_inverse",
-                                                        "aten::segment_reduce",
-                                                        "aten::_segment_reduce_backward"};
-  const auto& results = handle.schema().returns();
+bool may_need_data(const c10::OperatorHandle& handle) {
   const auto is_tensor = [](const c10::Argument& result) {
     return result.type()->kind() == c10::TypeKind::TensorType;
   };
-  const std::string& name = handle.schema().name();
-  // Indexing is tagged for the sake of masks, which needs_data looks for.
-  const bool tagged = name != "aten::index" && (handle.hasTag(at::Tag::dynamic_output_shape) ||
-                                                handle.hasTag(at::Tag::data_dependent_output));
-  return tagged || picky.contains(name) || !std::all_of(results.begin(), results.end(), is_tensor);
+  return handle.hasTag(at::Tag::dynamic_output_shape) ||
+         handle.hasTag(at::Tag::data_dependent_output) ||
+         !std::ranges::all_of(handle.schema().returns(), is_tensor);
 }
 
-Operator make_operator(const c10::OperatorHandle& handle) {
-  const c10::FunctionSchema& schema = handle.schema();
-  Operator op{.handle = handle, .name = schema.name()};
-  if (is_adjusted(op.name)) op.adjustment = adjustments().at(op.name);
+// The chip finds bad data only while it runs the kernel, and so reports it at a later synchronise.
+bool checks_data(std::string_view name) {
+  static constexpr auto kPrefixes = std::to_array<std::string_view>({
+      // Indices and class labels out of range.
+      "index",
+      "_index_put_impl",
+      "gather",
+      "scatter",
+      "take",
+      "put_",
+      "masked_scatter",
+      "embedding",
+      "_embedding_bag",
+      "max_unpool",
+      "searchsorted",
+      "repeat_interleave",
+      "nll_loss",
+      "multi_margin_loss",
+      "multilabel_margin_loss",
+      "lu_unpack",
+      "linalg_lu_solve",
+      "linalg_ldl_solve",
+      // Integer division by zero.
+      "div",
+      "floor_divide",
+      "fmod",
+      "remainder",
+      // Probabilities, rates and deviations out of range.
+      "bernoulli",
+      "binary_cross_entropy",
+      "multinomial",
+      "poisson",
+      // Values that are not finite.
+      "histc",
+      "histogram",
+      "_linalg_eig",
+      "linalg_eig",
+      "_linalg_svd",
+      // Assertions.
+      "_assert_async",
+      "_functional_assert_async",
+  });
+  name.remove_prefix(std::string_view("aten::").size());
+  return std::ranges::any_of(kPrefixes,
+                             [&](std::string_view prefix) { return name.starts_with(prefix); });
+}
+
+bool is_scalar(const c10::Argument& argument) {
+  c10::TypePtr type = argument.type();
+  if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
+  return type->kind() == c10::TypeKind::NumberType || type->kind() == c10::TypeKind::FloatType;
+}
+
+// A structured operator's functional and in-place overloads have this kernel, which runs the shape
+// function and then calls the out= overload. So do a few operators that are made of others; those
+// have no CPU kernel, or a shape function of ours.
+bool is_structured(const c10::OperatorHandle& handle) {
+  return handle.hasKernelForDispatchKey(DispatchKey::CPU) &&
+         handle.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
+}
+
+void describe_arguments(Operator& op) {
+  const c10::FunctionSchema& schema = op.schema();
+  const bool is_range = op.name == "aten::arange" || op.name == "aten::range";
   for (std::size_t index = 0; index < schema.arguments().size(); ++index) {
     const c10::Argument& argument = schema.arguments()[index];
     if (is_written(schema, argument)) op.written.push_back(index);
+    if (argument.is_out()) op.outs.push_back(index);
     if (argument.name() == "generator") op.generator = index;
+    op.is_plain_scalar.push_back(is_scalar(argument) && !is_range);
   }
   for (const c10::Argument& result : schema.returns()) {
     op.returned.push_back(argument_returned_as(schema, result));
   }
-  op.always_needs_data = has_data_dependent_results(handle);
-  if (schema.is_mutable() || schema.returns().empty()) return op;
+}
 
+void find_other_forms(Operator& op) {
+  if (op.schema().returns().empty()) return;
   for (const c10::OperatorHandle& overload : overloads_of(op.name)) {
-    if (overload.hasKernelForDispatchKey(DispatchKey::CPU) &&
-        is_out_form(overload.schema(), schema)) {
+    if (!op.outs.empty() && is_out_form(op.schema(), overload.schema())) {
+      op.functional_form = overload;
+    } else if (!op.schema().is_mutable() && overload.hasKernelForDispatchKey(DispatchKey::CPU) &&
+               is_out_form(overload.schema(), op.schema())) {
       op.out_form = &Operator::describe(overload);
-      op.structured =
-          handle.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional);
     }
   }
+}
+
+Operator make_operator(const c10::OperatorHandle& handle) {
+  Operator op{.handle = handle, .name = handle.schema().name()};
+  if (is_adjusted(op.name)) op.adjustment = adjustments().at(op.name);
+  describe_arguments(op);
+  find_other_forms(op);
+
+  const c10::OperatorHandle functional = op.functional_form.value_or(handle);
+  op.shape_function = ShapeFunction::find(functional.operator_name());
+  op.structured = is_structured(functional);
+  op.pointwise = functional.hasTag(at::Tag::pointwise);
+  op.checks_data = checks_data(op.name);
+  op.may_need_data = may_need_data(handle) || may_need_data(functional);
   return op;
 }
 
@@ -124,15 +195,8 @@ std::size_t Operator::argument_index(std::string_view argument_name) const {
   return static_cast<std::size_t>(schema().argumentIndexWithName(argument_name).value());
 }
 
-bool Operator::needs_data(Values arguments) const {
-  bool has_mask = false;
-  for (const c10::IValue& argument : arguments) {
-    if (!argument.isList() || !argument.isOptionalTensorList()) continue;
-    for_each_tensor(argument, [&](const at::Tensor& index) {
-      has_mask |= index.scalar_type() == at::kBool || index.scalar_type() == at::kByte;
-    });
-  }
-  return always_needs_data || has_mask;
+bool Operator::writes(std::size_t argument) const {
+  return std::ranges::find(written, argument) != written.end();
 }
 
 }  // namespace softnpu

@@ -1,222 +1,215 @@
 #include "backend/bridge/plan.h"
 
-#include <ATen/CPUGeneratorImpl.h>
-#include <ATen/ExpandUtils.h>
-#include <c10/core/CPUAllocator.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ThreadLocalState.h>
 #include <c10/core/DefaultDtype.h>
+#include <c10/util/strides.h>
 
-#include <bit>
-#include <cstdlib>
-#include <cstring>
-#include <unordered_map>
+#include <algorithm>
+#include <future>
 
 #include "backend/bridge/host_call.h"
-#include "backend/launch.h"
-#include "backend/memory.h"
+#include "backend/host_scope.h"
+#include "backend/tensors.h"
 
 namespace softnpu {
 namespace {
 
-// About 4 MiB of signatures, or ten thousand ordinary calls.
-constexpr std::size_t kRememberedWords = std::size_t{1} << 19;
+using c10::DispatchKey;
 
-struct Memory {
-  struct Hash {
-    std::size_t operator()(const Signature& signature) const { return signature.hash(); }
-  };
-  std::unordered_map<Signature, std::shared_ptr<const Plan>, Hash> plans;
-  std::size_t words = 0;
-};
-
-thread_local Memory memory;
-
-// Grows an out= tensor. What the device could never hold is the device's error, not the host's.
-class RehearsalAllocator final : public c10::Allocator {
- public:
-  c10::DataPtr allocate(std::size_t bytes) override {
-    if (bytes > Runtime::get().settings().device_memory)
-      allocate_on(current_stream(current_device()), bytes);
-    return c10::GetCPUAllocator()->allocate(bytes);
+Shapes shapes_of(const Stack& results) {
+  Shapes shapes;
+  for (const c10::IValue& result : results) {
+    const bool defined = result.isTensor() && result.toTensor().defined();
+    shapes.push_back(defined ? std::optional(Shape::like(result.toTensor())) : std::nullopt);
   }
-  void copy_data(void* target, const void* source, std::size_t bytes) const override {
-    default_copy_data(target, source, bytes);
-  }
-};
-
-// Fresh pages cost nothing until they are touched, so a small view of a large storage is cheap.
-c10::Storage zeroed_storage(std::size_t bytes) {
-  static RehearsalAllocator allocator;
-  void* data = std::calloc(bytes + 1, 1);
-  TORCH_CHECK_WITH(OutOfMemoryError, data != nullptr, "The host cannot spare ", bytes, " bytes.");
-  return {c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(data, data, &std::free, c10::kCPU),
-          &allocator, /*resizable=*/true};
+  return shapes;
 }
 
-Stack stand_ins(Values arguments, bool ones) {
-  std::unordered_map<const c10::StorageImpl*, c10::Storage> storages;
-  std::unordered_map<const c10::TensorImpl*, at::Tensor> tensors;
-  const auto stand_in = [&](const at::Tensor& tensor) {
+// The arguments of the functional overload.
+Values without_outs(const Operator& op, Values arguments) {
+  return arguments.first(arguments.size() - op.outs.size());
+}
+
+// PyTorch does not export a structured operator's shape function. It does export a kernel that
+// runs it, allocates the results and calls the out= overload; ShapesOnly turns off the last two.
+Shapes structured_shapes(const Operator& op, Values arguments) {
+  const Values inputs = without_outs(op, arguments);
+  Stack stack(inputs.begin(), inputs.end());
+  const HostScope without_modes;
+  const ShapesOnly shapes_only;
+  op.functional_form.value_or(op.handle).callBoxedForDispatchKey(
+      DispatchKey::CompositeExplicitAutogradNonFunctional, stack);
+  return shapes_of(stack);
+}
+
+// That of a thread with no autograd, autocast, functorch or Python modes, any of which would see
+// the operators that a Meta kernel calls.
+const at::ThreadLocalState& state_without_modes() {
+  static const auto& state = *std::async(std::launch::async, [] {
+                                const c10::AutoGradMode no_grad(false);
+                                return new at::ThreadLocalState;
+                              }).get();
+  return state;
+}
+
+c10::IValue to_meta(const c10::IValue& argument, bool is_out) {
+  if (argument.isDevice()) return c10::Device(c10::kMeta);
+  if (argument.isGenerator()) return {};
+  return map_tensors(argument, [&](const at::Tensor& tensor) -> at::Tensor {
+    if (is_out) return at::detail::empty_meta({0}, tensor.scalar_type());
     if (tensor.is_cpu() && tensor.dim() == 0) return tensor;
-    at::Tensor& view = tensors[tensor.unsafeGetTensorImpl()];
-    if (view.defined()) return view;
-    c10::Storage& storage = storages[tensor.storage().unsafeGetStorageImpl()];
-    if (!storage) storage = zeroed_storage(tensor.storage().nbytes());
-    view = host_view(storage, tensor);
-    return ones ? view.fill_(1) : view;
-  };
+    return at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type());
+  });
+}
+
+std::optional<Shapes> meta_shapes(const Operator& op, Values arguments) {
+  const c10::OperatorHandle handle = op.functional_form.value_or(op.handle);
+  const auto& parameters = handle.schema().arguments();
+  Stack stack;
+  for (std::size_t index = 0; index < parameters.size(); ++index) {
+    stack.push_back(to_meta(arguments[index], parameters[index].is_out()));
+  }
+  const at::ThreadLocalStateGuard without_modes(state_without_modes());
+  try {
+    handle.redispatchBoxed(c10::DispatchKeySet(DispatchKey::Meta), &stack);
+  } catch (const c10::NotImplementedError&) {
+    return std::nullopt;
+  }
+  return shapes_of(stack);
+}
+
+bool only_works_in_place(const Operator& op) {
+  return op.outs.empty() && std::ranges::all_of(op.returned, [](const auto& argument) {
+           return argument.has_value();
+         });
+}
+
+std::optional<Shapes> find_shapes(const Operator& op, Values arguments) {
+  if (op.shape_function != nullptr) return (*op.shape_function)(arguments);
+  if (op.structured) return structured_shapes(op, arguments);
+  return only_works_in_place(op) ? Shapes() : meta_shapes(op, arguments);
+}
+
+// What TensorIterator asks of its outputs.
+void check_pointwise_outputs(const Operator& op, Values arguments, const Shapes& shapes) {
+  for (std::size_t index = 0; index < op.written.size(); ++index) {
+    const at::Tensor& out = arguments[op.written[index]].toTensor();
+    at::assert_no_internal_overlap(out);
+    for_all_tensors(arguments,
+                    [&](const at::Tensor& input) { at::assert_no_partial_overlap(out, input); });
+    if (index >= shapes.size()) continue;
+    const at::ScalarType dtype = shapes[index].value().dtype;
+    TORCH_CHECK(at::canCast(dtype, out.scalar_type()), "result type ", dtype,
+                " can't be cast to the desired output type ", out.scalar_type());
+  }
+}
+
+// No shape function knows which dtypes a kernel was compiled for. A pointwise kernel says so even
+// when it is given no elements to compute.
+void check_pointwise_dtypes(const Operator& op, Values arguments) {
+  if (op.generator) return;
   Stack stack;
   for (const c10::IValue& argument : arguments) {
-    stack.push_back(argument.isDevice() ? c10::Device(c10::kCPU) : map_tensors(argument, stand_in));
+    stack.push_back(map_tensors(argument, [](const at::Tensor& tensor) -> at::Tensor {
+      if (tensor.is_cpu()) return tensor;
+      return at::detail::empty_cpu({0}, tensor.scalar_type());
+    }));
   }
-  return stack;
+  const HostScope scope;
+  try {
+    run_on_host(op, stack);
+  } catch (const c10::NotImplementedError&) {
+    throw;
+  } catch (const std::exception&) {
+    // Any other complaint may be about the empty tensors; the real call will tell.
+    return;
+  }
 }
 
-std::shared_ptr<const Plan> rehearse_on(const Operator& op, Values arguments, bool ones) {
-  Stack stack = stand_ins(arguments, ones);
-  if (op.generator) stack[*op.generator] = at::detail::createCPUGenerator();
-  const Stack rehearsed = stack;
-  run_on_host(op, stack);
+bool is_integral(at::ScalarType dtype) {
+  return at::isIntegralType(dtype, /*includeBool=*/true);
+}
 
-  auto plan = std::make_shared<Plan>(op, stack);
-  bool unchanged = true;
-  for (const std::size_t index : op.written) {
-    for_each_tensor_pair(arguments[index], rehearsed[index],
-                         [&](const at::Tensor& before, const at::Tensor& after) {
-                           plan->reshaped.push_back(Shape::of(after));
-                           unchanged &= plan->reshaped.back().describes(before);
-                         });
+// That happens where all tensors hold integers, and the result or a Python number does not.
+bool promotes_to_default_dtype(const Operator& op, Values arguments, const Shapes& shapes) {
+  const bool searches =
+      op.name == "aten::bucketize" || op.name == "aten::searchsorted" || op.name == "aten::isin";
+  if ((!op.pointwise && !searches) || only_works_in_place(op)) return false;
+  bool has_float = !is_integral(shapes.front().value().dtype);
+  for (const c10::IValue& argument : without_outs(op, arguments)) {
+    has_float |= argument.isDouble() || argument.isComplexDouble();
+    if (!argument.isTensor() || !argument.toTensor().defined()) continue;
+    const at::Tensor& tensor = argument.toTensor();
+    if (is_integral(tensor.scalar_type())) continue;
+    if (!tensor.unsafeGetTensorImpl()->is_wrapped_number()) return false;
+    has_float = true;
   }
-  if (unchanged) plan->reshaped.clear();
-  return plan;
+  // Other pointwise operators take a float beside integers without promoting, as nan_to_num does.
+  const at::ScalarType result = shapes.front().value().dtype;
+  return has_float && (searches || result == at::kBool || !is_integral(result));
+}
+
+// An out= overload that is written by hand may restride a tensor that is not contiguous, and a
+// loss's may go wrong unless it has room for every element's share.
+bool can_use_out_form(const Operator& op, const Shapes& shapes) {
+  return op.out_form != nullptr && std::ranges::all_of(shapes, [&](const auto& shape) {
+           return shape &&
+                  (op.structured || (!shape->sizes.empty() &&
+                                     shape->strides == c10::contiguous_strides(shape->sizes)));
+         });
+}
+
+int count_masks(const c10::IValue& indices) {
+  int masks = 0;
+  for_each_tensor(indices, [&](const at::Tensor& index) {
+    masks += index.scalar_type() == at::kBool || index.scalar_type() == at::kByte ? 1 : 0;
+  });
+  return masks;
+}
+
+// The chip turns a mask into indices on the host, except that it sends `x[mask] = number` to
+// masked_fill_. Source: Ascend/op-plugin, op_plugin/ops/opapi/IndexPutKernelNpuOpApi.cpp.
+bool index_put_needs_data(Values arguments) {
+  const c10::IValue& indices = arguments[1];
+  if (count_masks(indices) == 0) return false;
+  int count = 0;
+  for_each_tensor(indices, [&](const at::Tensor& /*index*/) { ++count; });
+  const bool accumulate = arguments[3].toBool();
+  return count > 1 || arguments[2].toTensor().numel() != 1 || accumulate;
 }
 
 }  // namespace
 
-Shape Shape::of(const at::Tensor& tensor) {
-  return {.dtype = tensor.scalar_type(),
-          .sizes = at::DimVector(tensor.sizes()),
-          .strides = at::DimVector(tensor.strides()),
-          .offset = tensor.storage_offset(),
-          .conjugate = tensor.is_conj()};
-}
-
-std::optional<Shape> Shape::for_result(const at::Tensor& tensor) {
-  if (!tensor.defined()) return std::nullopt;
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
-      "softnpu holds only dense tensors, and this operator gives a ", tensor.toString(), ".");
-  Shape shape = of(tensor);
-  if (!tensor.is_non_overlapping_and_dense()) {
-    const auto packed = at::infer_dense_strides(tensor.sizes(), tensor.strides());
-    shape.strides.assign(packed.begin(), packed.end());
+bool needs_data(const Operator& op, Values arguments) {
+  if (op.name == "aten::_index_put_impl_") return index_put_needs_data(arguments);
+  if (!op.may_need_data) return false;
+  if (op.name == "aten::index") return count_masks(arguments[1]) > 0;
+  if (op.name == "aten::repeat_interleave") {
+    return arguments[op.argument_index("output_size")].isNone();
   }
-  return shape;
+  return op.shape_function == nullptr;
 }
 
-bool Shape::describes(const at::Tensor& tensor) const {
-  return tensor.sizes().equals(sizes) && tensor.strides().equals(strides) &&
-         tensor.storage_offset() == offset && tensor.is_conj() == conjugate;
-}
-
-Plan::Plan(const Operator& op, Values call_results) : fits_out_form(op.out_form != nullptr) {
-  for (std::size_t index = 0; index < call_results.size(); ++index) {
-    const bool is_new = !op.returned[index] && call_results[index].isTensor();
-    results.push_back(is_new ? Shape::for_result(call_results[index].toTensor()) : std::nullopt);
-    // An out= form that is written by hand may restride a tensor that is not contiguous, and a
-    // loss's may go wrong unless it has room for every element's share.
-    fits_out_form = fits_out_form && results.back() && !results.back()->conjugate &&
-                    (op.structured || (call_results[index].toTensor().is_contiguous() &&
-                                       !results.back()->sizes.empty()));
+std::optional<Plan> make_plan(const Operator& op, Values arguments) {
+  std::optional<Shapes> shapes = find_shapes(op, arguments);
+  if (!shapes) return std::nullopt;
+  if (op.pointwise) {
+    check_pointwise_outputs(op, arguments, *shapes);
+    check_pointwise_dtypes(op, arguments);
   }
-}
-
-Signature::Signature(const Operator& op, Values arguments) {
-  Outputs outputs;
-  for (const std::size_t index : op.written) {
-    for_each_tensor(arguments[index], [&](const at::Tensor& tensor) {
-      if (outputs.size() < outputs.capacity()) outputs.push_back(&tensor);
-    });
+  Plan plan;
+  plan.uses_out_form = can_use_out_form(op, *shapes);
+  if (promotes_to_default_dtype(op, arguments, *shapes)) {
+    plan.promote_integers_to = c10::get_default_dtype_as_scalartype();
   }
-  words_.push_back(reinterpret_cast<std::intptr_t>(&op));
-  words_.push_back(static_cast<int>(c10::get_default_dtype_as_scalartype()) * 2 +
-                   static_cast<int>(at::globalContext().deterministicAlgorithms()));
-  for (const c10::IValue& argument : arguments) add(argument, outputs);
+  if (!only_works_in_place(op)) plan.results = *std::move(shapes);
+  return plan;
 }
 
-// Each value starts with a word that says what follows, so no two calls spell the same words.
-void Signature::add(const c10::IValue& value, const Outputs& outputs) {
-  if (value.isTensor()) {
-    add(value.toTensor(), outputs);
-  } else if (value.isInt()) {
-    words_.append({'i', value.toInt()});
-  } else if (value.isBool()) {
-    words_.push_back(value.toBool() ? 't' : 'f');
-  } else if (value.isDouble()) {
-    words_.append({'d', std::bit_cast<std::int64_t>(value.toDouble())});
-  } else if (value.isList()) {
-    words_.append({'l', std::ssize(value.toListRef())});
-    for (const c10::IValue& element : value.toListRef()) add(element, outputs);
-  } else if (value.isNone() || value.isGenerator() || value.isDevice()) {
-    words_.push_back('n');
-  } else {
-    const std::string text = value.isString() ? value.toStringRef() : c10::str(value);
-    add_bytes(text.data(), text.size());
-  }
-}
-
-void Signature::add(const at::Tensor& tensor, const Outputs& outputs) {
-  if (!tensor.defined()) return words_.push_back('u');
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  const int flags = int{impl.is_conj()} | int{impl.is_neg()} << 1 | int{impl.is_cpu()} << 2 |
-                    int{impl.is_wrapped_number()} << 3;
-  words_.push_back('T' | flags << 8 | static_cast<int>(tensor.scalar_type()) << 16 |
-                   impl.dim() << 32);
-  words_.append(impl.sizes().begin(), impl.sizes().end());
-  words_.append(impl.strides().begin(), impl.strides().end());
-  if (impl.is_cpu() && impl.dim() == 0) add_bytes(impl.data(), impl.itemsize());
-
-  // Kernels reject some overlaps of an input with an output.
-  for (std::size_t index = 0; index < outputs.size(); ++index) {
-    if (!tensor.is_alias_of(*outputs[index])) continue;
-    words_.append({tensor.is_same(*outputs[index]) ? 's' : 'o', static_cast<std::int64_t>(index),
-                   tensor.storage_offset() - outputs[index]->storage_offset()});
-  }
-}
-
-void Signature::add_bytes(const void* data, std::size_t size) {
-  words_.append({'b', static_cast<std::int64_t>(size)});
-  const std::size_t start = words_.size();
-  words_.resize(start + size / sizeof(std::int64_t) + 1);
-  std::memcpy(&words_[start], data, size);
-}
-
-std::size_t Signature::hash() const {
-  std::uint64_t sum = 0;
-  for (const std::int64_t word : words_) {
-    sum = (std::rotl(sum, 5) ^ static_cast<std::uint64_t>(word)) * 0x517cc1b727220a95;
-  }
-  return sum;
-}
-
-std::shared_ptr<const Plan> Signature::recall() const {
-  const auto found = memory.plans.find(*this);
-  return found != memory.plans.end() ? found->second : nullptr;
-}
-
-void Signature::remember(std::shared_ptr<const Plan> plan) const {
-  if (!plan->reshaped.empty()) return;
-  if (memory.words > kRememberedWords) memory = {};
-  memory.words += words_.capacity();
-  memory.plans.emplace(*this, std::move(plan));
-}
-
-std::shared_ptr<const Plan> rehearse(const Operator& op, Values arguments) {
-  const HostScope scope;
-  try {
-    return rehearse_on(op, arguments, /*ones=*/false);
-  } catch (const std::exception&) {
-    return rehearse_on(op, arguments, /*ones=*/true);
-  }
+bool plan_errors_are_final(const Operator& op) {
+  return op.structured && op.shape_function == nullptr && op.outs.empty();
 }
 
 }  // namespace softnpu

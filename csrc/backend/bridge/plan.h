@@ -1,64 +1,36 @@
-// A task that runs later needs its results' shapes now, and a bad argument must raise now. Both
-// come from a plan: the record of one successful call with the same signature, which is everything
-// about the arguments except the data on the device.
+// A task may run long after its launch, but the caller needs the results' shapes at once. A plan
+// holds those shapes, and what else can be decided about a call without its data.
 #pragma once
 
-#include <ATen/DimVector.h>
-
-#include <memory>
+#include <optional>
 
 #include "backend/bridge/operator.h"
 
 namespace softnpu {
 
-struct Shape {
-  static Shape of(const at::Tensor& tensor);
-  // The same, but packed if the tensor has gaps or repeats; nothing if it is undefined.
-  static std::optional<Shape> for_result(const at::Tensor& tensor);
-  bool describes(const at::Tensor& tensor) const;
-
-  at::ScalarType dtype;
-  at::DimVector sizes;
-  at::DimVector strides;
-  std::int64_t offset = 0;
-  bool conjugate = false;
-};
-
 struct Plan {
-  // From the results of a call, on the host or the device.
-  Plan(const Operator& op, Values results);
-
-  std::vector<std::optional<Shape>> results;  // Nothing where no new tensor is returned.
-  bool fits_out_form = true;
-  // The written tensors' shapes after the call, in order. Empty if it changed none; a plan that
-  // has them is not remembered, so that PyTorch's warning about resizing comes each time.
-  std::vector<Shape> reshaped;
+  // The shapes of the new results, or those that the out= arguments must get, in the order of the
+  // return values. Empty for an operator that only works in place.
+  Shapes results;
+  // Whether the task can pass its results to the out= overload, which spares it a copy.
+  bool uses_out_form = false;
+  // Set if PyTorch converts this call's integer inputs to the default dtype. The task does that
+  // itself, because the default dtype may have changed by the time that it runs.
+  std::optional<at::ScalarType> promote_integers_to;
+  // Whether every call with this plan's signature is known to break none of the chip's rules.
+  bool passes_rules = false;
 };
 
-class Signature {
- public:
-  Signature(const Operator& op, Values arguments);
+// Whether the host must see the data to finish the call, as it must on the chip.
+bool needs_data(const Operator& op, Values arguments);
 
-  // Each thread has its own bounded memory of plans.
-  std::shared_ptr<const Plan> recall() const;
-  void remember(std::shared_ptr<const Plan> plan) const;
+// Asks softnpu's shape function, or else a structured operator's, or else the Meta kernel, and
+// throws what that throws. Nullopt if the operator has none. A Meta kernel may be written in
+// Python, so the caller must hold no lock of the runtime.
+std::optional<Plan> make_plan(const Operator& op, Values arguments);
 
-  bool operator==(const Signature& other) const { return words_ == other.words_; }
-  std::size_t hash() const;
-
- private:
-  using Outputs = c10::SmallVector<const at::Tensor*, 8>;
-
-  void add(const c10::IValue& value, const Outputs& outputs);
-  void add(const at::Tensor& tensor, const Outputs& outputs);
-  void add_bytes(const void* data, std::size_t size);
-
-  c10::SmallVector<std::int64_t, 40> words_;
-};
-
-// Makes a plan by running the operator on stand-ins for the device tensors, filled with zeros or,
-// if it rejects those, ones. Unlike a Meta kernel, that cannot disagree with the real call, and
-// needs no Python. It throws if the arguments are bad whatever the data.
-std::shared_ptr<const Plan> rehearse(const Operator& op, Values arguments);
+// Whether an error from make_plan is the very one that the CPU kernel would raise. Any other shape
+// function may be stricter than the kernel, or word its errors differently.
+bool plan_errors_are_final(const Operator& op);
 
 }  // namespace softnpu
