@@ -2,6 +2,7 @@
 
 #include "kernels/matmul.h"
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
 #include <c10/util/strides.h>
@@ -21,9 +22,20 @@ namespace {
 // Below this many multiply-adds, oneDNN's set-up costs more than its instructions save.
 constexpr std::int64_t kSmallProduct = std::int64_t{1} << 20;
 
+// Whether two tensors may have an element in common. Slices of one buffer often have none.
+bool may_overlap(const at::Tensor& first, const at::Tensor& second) {
+  if (!first.is_alias_of(second)) return false;
+  const auto end_of = [](const at::Tensor& tensor) {
+    return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                            tensor.storage_offset());
+  };
+  return first.storage_offset() * first.itemsize() < end_of(second) &&
+         second.storage_offset() * second.itemsize() < end_of(first);
+}
+
 // out = alpha * left @ right + beta * addend, on host tensors.
 struct Product {
-  // Nothing unless the call names its output, as the out= and in-place forms do.
+  // Nullopt unless the output is among the arguments, as in the out= and in-place overloads.
   static std::optional<Product> of(const Operator& op, const Stack& stack) {
     if (op.written.size() != 1) return std::nullopt;
     const at::Tensor& out = stack[op.written[0]].toTensor();
@@ -46,7 +58,7 @@ struct Product {
       return tensor.scalar_type() == out.scalar_type() && tensor.numel() > 0 && !tensor.is_neg();
     };
     const auto is_input = [&](const at::Tensor& tensor) {
-      return fits(tensor) && tensor.dim() == rank && !tensor.is_alias_of(out) &&
+      return fits(tensor) && tensor.dim() == rank && !may_overlap(tensor, out) &&
              (rank == 2 || tensor.size(0) == out.size(0));
     };
     return is_narrow_float(out.scalar_type()) && fits(out) && out.dim() == rank && is_input(left) &&
@@ -55,7 +67,7 @@ struct Product {
            !alpha.isComplex() && !beta.isComplex() &&
            (!addend.defined() ||
             (fits(addend) && at::is_expandable_to(addend.sizes(), out.sizes()) &&
-             (addend.is_same(out) || !addend.is_alias_of(out))));
+             (addend.is_same(out) || !may_overlap(addend, out))));
   }
 
   bool is_faster_in_pytorch() const {
@@ -98,20 +110,19 @@ struct Product {
 
 void multiply(const Operator& op, Stack& stack) {
   const std::optional<Product> product = Product::of(op, stack);
-  if (!product || !product->is_plain() || product->is_faster_in_pytorch()) {
-    return run_cpu_kernel(op, stack);
-  }
+  if (!product || !product->is_plain()) return run_product(op, stack);
+  if (product->is_faster_in_pytorch()) return run_cpu_kernel(op, stack);
   product->run();
   stack.assign(1, product->out);
 }
 
 // The vector forms, as one column of a matrix product.
 void multiply_by_vector(const Operator& op, Stack& stack) {
-  if (op.written.size() != 1) return run_cpu_kernel(op, stack);
+  if (op.written.size() != 1) return run_product(op, stack);
   const at::Tensor out = stack[op.written[0]].toTensor();
   const at::Tensor& addend = stack[0].toTensor();
   const at::Tensor& vector = stack[2].toTensor();
-  if (out.dim() != 1 || vector.dim() != 1 || addend.dim() > 1) return run_cpu_kernel(op, stack);
+  if (out.dim() != 1 || vector.dim() != 1 || addend.dim() > 1) return run_product(op, stack);
   const at::Tensor column = out.unsqueeze(1);
   const Product product{2,
                         column,
@@ -120,7 +131,7 @@ void multiply_by_vector(const Operator& op, Stack& stack) {
                         addend.is_same(out) ? column : addend.unsqueeze(-1),
                         stack[3].toScalar(),
                         stack[4].toScalar()};
-  if (!product.is_plain()) return run_cpu_kernel(op, stack);
+  if (!product.is_plain()) return run_product(op, stack);
   product.run();
   stack.assign(1, out);
 }

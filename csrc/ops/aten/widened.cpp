@@ -23,7 +23,7 @@ void widen_matching(const Operator& op, Stack& stack) {
 void convolve(const Operator& op, Stack& stack) {
   const bool native =
       narrow_float_in(stack) == at::kBFloat16 && kernels::has_bfloat16_instructions();
-  (native ? run_cpu_kernel : widen_matching)(op, stack);
+  (native ? run_cpu_kernel : run_product)(op, stack);
 }
 
 void count_in_bins(const Operator& op, Stack& stack) {
@@ -60,13 +60,15 @@ const Adjust convolutions({"convolution", "convolution_backward"}, {.kernel = co
 const Adjust modes({"mode"}, {});
 const Adjust histograms({"histc"}, {.kernel = count_in_bins});
 const Adjust products({"addbmm", "addbmm_", "_addmm_activation", "_native_multi_head_attention",
-                       "_transformer_encoder_layer_fwd"},
-                      {.kernel = widen_matching});
+                       "_transformer_encoder_layer_fwd", "linalg_matrix_exp",
+                       "_slow_conv2d_forward", "_slow_conv2d_backward", "slow_conv3d_forward",
+                       "slow_conv_dilated2d", "slow_conv_dilated3d", "slow_conv_transpose2d",
+                       "slow_conv_transpose3d"},
+                      {.kernel = run_product});
 // The CPU rounds each step of these to 16 bits.
 const Adjust stepwise({"_add_relu", "_add_relu_", "binary_cross_entropy_with_logits", "col2im",
                        "embedding_dense_backward", "grid_sampler_2d", "grid_sampler_2d_backward",
-                       "grid_sampler_3d", "grid_sampler_3d_backward", "slow_conv_transpose2d",
-                       "slow_conv_transpose3d", "upsample_bicubic2d_backward",
+                       "grid_sampler_3d", "grid_sampler_3d_backward", "upsample_bicubic2d_backward",
                        "upsample_bilinear2d_backward", "upsample_linear1d",
                        "upsample_linear1d_backward", "upsample_trilinear3d",
                        "upsample_trilinear3d_backward"},
