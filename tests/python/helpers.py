@@ -56,14 +56,14 @@ def clean_environment(**settings):
     return inherited | settings
 
 
-def run_python(program, **settings):
+def run_python(program, timeout=120, **settings):
     """Runs the program in a new process, which must succeed, with only these settings."""
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(program)],
         env=clean_environment(**settings),
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=timeout,
     )
     assert done.returncode == 0, done.stderr
     return done

@@ -7,9 +7,11 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
-# Their results are uninitialised or random, so no two runs agree.
-UNREPEATABLE = {
+UNINITIALISED = {
     "empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided",
+}  # fmt: skip
+# The device's random numbers are not the CPU's.
+RANDOM = {
     "bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal",
     "rand_like", "randint", "randint_like", "randn", "randn_like", "uniform", "pca_lowrank",
     "svd_lowrank", "nn.functional.dropout", "nn.functional.dropout2d", "nn.functional.dropout3d",
@@ -18,21 +20,22 @@ UNREPEATABLE = {
 }  # fmt: skip
 # The chip refuses these with memory_format=channels_last.
 CASTS = {
-    "bfloat16", "bool", "byte", "cdouble", "cfloat", "chalf", "char", "float", "half", "int",
-    "long", "short",
+    "bfloat16", "bool", "byte", "cdouble", "cfloat", "chalf", "char", "double", "float", "half",
+    "int", "long", "short",
 }  # fmt: skip
+# These need a sparse layout that the device does not have.
+COMPRESSED_SPARSE = {"sparse.sampled_addmm", "sparse.mm.reduce"}
 
 
 def full_name(op):
     return f"{op.name}.{op.variant_test_name}" if op.variant_test_name else op.name
 
 
-def operators(dtype):
+def operators(dtype, random=False):
     # The jiterator's operators are CUDA's alone, whatever their entries say.
     runnable = (op for op in op_db if not op.name.startswith("jiterator"))
-    return [
-        op for op in runnable if op.supports_dtype(dtype, "cpu") and op.name not in UNREPEATABLE
-    ]
+    left_out = UNINITIALISED if random else UNINITIALISED | RANDOM
+    return [op for op in runnable if op.supports_dtype(dtype, "cpu") and op.name not in left_out]
 
 
 def samples(op, dtype, limit, requires_grad=False):

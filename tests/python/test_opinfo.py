@@ -1,18 +1,15 @@
 """Every operator in PyTorch's OpInfo list, against the CPU."""
 
-import functools
-
 import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
 import opinfo
-from helpers import captured, compatible_impl
+from helpers import compatible_impl
 
 # docs/differences.md gives the reasons.
-SPARSE = {"sparse.sampled_addmm", "sparse.mm.reduce"}
 CAST_TO_FLOAT64 = {"double", "float_power", "to"}
-KNOWN_DIFFERENCES = SPARSE | CAST_TO_FLOAT64
+KNOWN_DIFFERENCES = opinfo.COMPRESSED_SPARSE | CAST_TO_FLOAT64
 # In 16 bits the CPU rounds these at each step, so its float32 is the reference.
 COARSE_ON_CPU = {
     "addbmm",
@@ -25,8 +22,8 @@ COARSE_ON_CPU = {
 }
 
 
-def cases(dtype, keep=lambda op: True, strict=True):
-    known = pytest.mark.xfail(strict=strict)
+def cases(dtype, keep=lambda op: True):
+    known = pytest.mark.xfail(strict=True)
     return [
         pytest.param(op, dtype, id=f"{name}-{dtype}", marks=[known] * (name in KNOWN_DIFFERENCES))
         for op in opinfo.operators(dtype)
@@ -118,25 +115,3 @@ def test_backward(op, dtype):
 
     for sample in opinfo.samples(op, dtype, limit=8, requires_grad=op.supports_autograd):
         opinfo.assert_same(gradients("npu", sample), gradients("cpu", sample))
-
-
-def replayed(op, *args, **kwargs):
-    graph, results = captured(lambda: op(*args, **kwargs))
-    graph.replay()
-    return results
-
-
-@pytest.mark.parametrize("limit", [1, pytest.param(12, marks=pytest.mark.full)])
-@pytest.mark.parametrize(("op", "dtype"), cases(torch.float32, strict=False))
-def test_under_capture(op, dtype, limit):
-    """Refusing is allowed where an operator has to synchronise; a wrong result never is."""
-    for sample in opinfo.samples(op, dtype, limit):
-        expected, _ = opinfo.call(op, "cpu", sample)
-        try:
-            actual, _ = opinfo.call(op, "npu", sample, functools.partial(replayed, op))
-        except RuntimeError as error:
-            # Some OpInfos seed the generator, which a capture refuses too.
-            if "107027" not in str(error) and "set_current_seed" not in str(error):
-                raise
-            pytest.skip("refused under capture")
-        opinfo.assert_same(actual, expected)
