@@ -59,7 +59,7 @@ def on_host(results):
 
 def seeded_call(op, sample, function=None):
     # OpInfo seeds the generator inside some calls, which a capture refuses. Seed before instead.
-    torch.manual_seed(1)
+    torch.npu.manual_seed(1)
     with mock.patch(
         "torch.testing._internal.common_methods_invocations.wrapper_set_seed",
         lambda op, *args, **kwargs: op(*args, **kwargs),

@@ -69,46 +69,20 @@ bool may_need_data(const c10::OperatorHandle& handle) {
 
 // The chip finds bad data only while it runs the kernel, and so reports it at a later synchronise.
 bool checks_data(std::string_view name) {
+  // clang-format off
   static constexpr auto kPrefixes = std::to_array<std::string_view>({
       // Indices and class labels out of range.
-      "index",
-      "_index_put_impl",
-      "gather",
-      "scatter",
-      "take",
-      "put_",
-      "masked_scatter",
-      "embedding",
-      "_embedding_bag",
-      "max_unpool",
-      "searchsorted",
-      "repeat_interleave",
-      "nll_loss",
-      "multi_margin_loss",
-      "multilabel_margin_loss",
-      "lu_unpack",
-      "linalg_lu_solve",
-      "linalg_ldl_solve",
+      "index", "_index_put_impl", "gather", "scatter", "take", "put_", "masked_scatter",
+      "embedding", "_embedding_bag", "max_unpool", "repeat_interleave", "nll_loss",
+      "multi_margin_loss", "multilabel_margin_loss",
       // Integer division by zero.
-      "div",
-      "floor_divide",
-      "fmod",
-      "remainder",
-      // Probabilities, rates and deviations out of range.
-      "bernoulli",
-      "binary_cross_entropy",
-      "multinomial",
-      "poisson",
-      // Values that are not finite.
-      "histc",
-      "histogram",
-      "_linalg_eig",
-      "linalg_eig",
-      "_linalg_svd",
+      "div", "floor_divide", "fmod", "remainder",
+      // Probabilities and rates out of range.
+      "bernoulli_.Tensor", "binary_cross_entropy", "multinomial", "poisson",
       // Assertions.
-      "_assert_async",
-      "_functional_assert_async",
+      "_assert_async", "_functional_assert_async",
   });
+  // clang-format on
   name.remove_prefix(std::string_view("aten::").size());
   return std::ranges::any_of(kPrefixes,
                              [&](std::string_view prefix) { return name.starts_with(prefix); });
@@ -165,7 +139,7 @@ Operator make_operator(const c10::OperatorHandle& handle) {
   op.shape_function = ShapeFunction::find(functional.operator_name());
   op.structured = is_structured(functional);
   op.pointwise = functional.hasTag(at::Tag::pointwise);
-  op.checks_data = checks_data(op.name);
+  op.checks_data = checks_data(c10::toString(handle.operator_name()));
   op.may_need_data = may_need_data(handle) || may_need_data(functional);
   return op;
 }

@@ -92,6 +92,27 @@ std::optional<Shapes> find_shapes(const Operator& op, Values arguments) {
   return only_works_in_place(op) ? Shapes() : meta_shapes(op, arguments);
 }
 
+// These come before an output is resized, which would hide an overlap or change an input.
+void check_outs(const Operator& op, Values arguments, const Shapes& shapes) {
+  // The task would report what such a kernel rejects as a fault in the data.
+  const bool needs_exact_outs = op.checks_data && !op.pointwise;
+  for (std::size_t index = 0; index < op.outs.size() && index < shapes.size(); ++index) {
+    const std::optional<Shape>& shape = shapes[index];
+    if (!shape) continue;
+    const at::Tensor& out = arguments[op.outs[index]].toTensor();
+    at::assert_no_internal_overlap(out);
+    TORCH_CHECK(!needs_exact_outs || out.scalar_type() == shape->dtype,
+                "Expected out tensor to have dtype ", shape->dtype, ", but got ",
+                out.scalar_type());
+    for_all_tensors(without_outs(op, arguments), [&](const at::Tensor& input) {
+      TORCH_CHECK(!input.is_same(out) || out.sizes().equals(shape->sizes), "output with shape ",
+                  out.sizes(), " is also an input, and doesn't match the result's shape ",
+                  at::IntArrayRef(shape->sizes));
+      if (needs_exact_outs) at::assert_no_partial_overlap(out, input);
+    });
+  }
+}
+
 // What TensorIterator asks of its outputs.
 void check_pointwise_outputs(const Operator& op, Values arguments, const Shapes& shapes) {
   for (std::size_t index = 0; index < op.written.size(); ++index) {
@@ -195,6 +216,7 @@ bool needs_data(const Operator& op, Values arguments) {
 std::optional<Plan> make_plan(const Operator& op, Values arguments) {
   std::optional<Shapes> shapes = find_shapes(op, arguments);
   if (!shapes) return std::nullopt;
+  check_outs(op, arguments, *shapes);
   if (op.pointwise) {
     check_pointwise_outputs(op, arguments, *shapes);
     check_pointwise_dtypes(op, arguments);

@@ -136,6 +136,7 @@ Shapes multinomial(const Tensor& self, std::int64_t samples, bool replacement) {
               "multinomial needs a vector or matrix of floating-point probabilities");
   TORCH_CHECK(samples > 0 && (replacement || samples <= self.size(-1)), "cannot draw ", samples,
               " samples from ", self.size(-1), " categories");
+  TORCH_CHECK(self.size(-1) <= std::int64_t{1} << 24, "number of categories cannot exceed 2^24");
   DimVector sizes(self.sizes());
   sizes.back() = samples;
   return {Shape::contiguous(sizes, at::kLong)};
