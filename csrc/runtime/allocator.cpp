@@ -131,11 +131,11 @@ Access Allocator::access_at(const void* address) {
 void Allocator::poison(const Block& block, Stream* stream) {
   Checker* checker = scheduler_.checker();
   if (checker == nullptr) return;
-  const auto fill = [checker, segment = block.segment, allocation = block.allocation,
-                     start = block.start,
-                     bytes = block.requested] { checker->poison(*allocation, start, bytes); };
-  // The block's last owner may still have work queued on this stream.
-  stream != nullptr ? scheduler_.launch_internal(*stream, "Poison", fill) : fill();
+  // Memory of no stream can be written through a pointer, which no task would announce.
+  if (stream == nullptr) return checker->poison(*block.allocation, block.start, block.requested);
+  // Captured memory is shared with the rest of the graph's pool, and is never fresh at a replay.
+  if (stream->recorder == nullptr)
+    checker->poison_before_first_use(*block.allocation, {block.start, block.requested});
 }
 
 void Allocator::empty_cache() {

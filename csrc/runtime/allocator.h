@@ -77,7 +77,8 @@ class Allocator {
   // An Access with that block's segment and allocation, for the caller to complete. Unlike the
   // block, it stays valid while other threads allocate and free.
   Access access_at(const void* address);
-  // If the checker is on, fills a new block with NaN.
+  // If the checker is on, has a new block filled with NaN: now if it belongs to no stream, and
+  // otherwise just before a task first uses it.
   void poison(const Block& block, Stream* stream);
 
   // Waits for blocks that other streams still use, and releases every unused segment.

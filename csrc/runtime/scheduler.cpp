@@ -68,19 +68,37 @@ Scheduler::~Scheduler() {
   if (checker_) Observers::detach(*checker_);
 }
 
-Scheduler::Turn::Turn(Scheduler& scheduler, Stream* stream)
-    : scheduler_(scheduler), stream_(stream) {
-  if (stream_ == nullptr) return;
-  scheduler_.take_turn(*stream_);
-  ++turns_held_here_;
-}
+class Scheduler::HostTurn {
+ public:
+  HostTurn(Scheduler& scheduler, Stream& stream, std::string_view purpose)
+      : scheduler_(scheduler), stream_(stream) {
+    scheduler.synchronize(stream, purpose);
+    // What is queued now came from other threads after this call began, so it may be overtaken.
+    Lock lock(scheduler.mutex_);
+    ++stream.claimants_;
+    try {
+      scheduler.block_until(lock, [&] { return !stream.busy_; });
+    } catch (...) {
+      --stream.claimants_;
+      scheduler.wake_workers();
+      throw;
+    }
+    --stream.claimants_;
+    scheduler.take_turn(stream);
+    ++turns_held_here_;
+  }
+  ~HostTurn() {
+    --turns_held_here_;
+    const Lock lock(scheduler_.mutex_);
+    scheduler_.end_turn(stream_);
+  }
+  HostTurn(const HostTurn&) = delete;
+  HostTurn& operator=(const HostTurn&) = delete;
 
-void Scheduler::Turn::release() {
-  if (stream_ == nullptr) return;
-  --turns_held_here_;
-  const Lock lock(scheduler_.mutex_);
-  scheduler_.end_turn(*std::exchange(stream_, nullptr));
-}
+ private:
+  Scheduler& scheduler_;
+  Stream& stream_;
+};
 
 void Scheduler::launch(Stream& stream, Task task) {
   UserKernelScope::forbid(task.name);
@@ -122,7 +140,7 @@ void Scheduler::launch_together(std::vector<std::pair<Stream*, Task>> tasks) {
 
 void Scheduler::launch_and_wait(Stream& stream, Task& task) {
   const char* site = site_if_wanted();
-  Turn turn = wait_for_turn(stream, task.name);
+  const HostTurn turn(*this, stream, task.name);
   announce(stream, task, site);
   Observers::notify(&Observer::task_starting, stream, task);
   Observers::notify(&Observer::step_starting, stream, task, task);
@@ -130,45 +148,8 @@ void Scheduler::launch_and_wait(Stream& stream, Task& task) {
   Observers::notify(&Observer::step_finished, stream, task, task);
   Observers::notify(&Observer::task_finished, stream, task);
   Observers::notify(&Observer::stream_synchronized, stream, /*all_idle=*/false);
-  turn.release();
   if (error) std::rethrow_exception(error);
   report_race();
-}
-
-void Scheduler::launch_internal(Stream& stream, std::string_view name, std::function<void()> body) {
-  Task task{.name = name, .kind = TaskKind::kInternal, .body = std::move(body)};
-  announce(stream, task, nullptr);
-  Lock lock(mutex_);
-  if (stream.recorder != nullptr) return;
-  if (stream.queue_.empty() && !stream.busy_) {
-    take_turn(stream);
-    run(lock, stream, task);
-    return end_turn(stream);
-  }
-  enqueue(stream, std::move(task));
-  wake_workers();
-}
-
-Scheduler::Turn Scheduler::try_turn(Stream& stream) {
-  UserKernelScope::forbid("an operator");
-  const Lock lock(mutex_);
-  return {*this, is_idle(stream) ? &stream : nullptr};
-}
-
-Scheduler::Turn Scheduler::wait_for_turn(Stream& stream, std::string_view purpose) {
-  synchronize(stream, purpose);
-  // What is queued now came from other threads after this call began, so it may be overtaken.
-  Lock lock(mutex_);
-  ++stream.claimants_;
-  try {
-    block_until(lock, [&] { return !stream.busy_; });
-  } catch (...) {
-    --stream.claimants_;
-    wake_workers();
-    throw;
-  }
-  --stream.claimants_;
-  return {*this, &stream};
 }
 
 std::shared_ptr<const MemoryPool> Scheduler::pool_of(const Stream& stream) {
@@ -178,13 +159,10 @@ std::shared_ptr<const MemoryPool> Scheduler::pool_of(const Stream& stream) {
   return recorder != nullptr ? recorder->pool() : nullptr;
 }
 
-bool Scheduler::is_idle(const Stream& stream) const {
-  return options_.schedule == Schedule::kEager && stream.queue_.empty() && !stream.busy_ &&
-         stream.claimants_ == 0 && stream.recorder == nullptr;
-}
-
 bool Scheduler::can_run_inline(const Stream& stream, const Task& task) const {
-  return task.worker == kExecutor && is_idle(stream) && (!task.awaits || task.awaits->raised);
+  const bool idle = stream.queue_.empty() && !stream.busy_ && stream.claimants_ == 0;
+  return options_.schedule == Schedule::kEager && idle && task.worker == kExecutor &&
+         (!task.awaits || task.awaits->raised);
 }
 
 void Scheduler::take_turn(Stream& stream) {

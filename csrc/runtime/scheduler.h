@@ -44,23 +44,6 @@ class Scheduler {
   // Launching waits while a stream that can move has this many tasks queued.
   static constexpr std::size_t kQueueDepth = 4096;
 
-  // While this is true, all earlier work of the stream is done and none of its tasks runs, so the
-  // holder may use the stream's memory directly.
-  class Turn {
-   public:
-    ~Turn() { release(); }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    explicit operator bool() const { return stream_ != nullptr; }
-    void release();
-
-   private:
-    friend class Scheduler;
-    Turn(Scheduler& scheduler, Stream* stream);
-    Scheduler& scheduler_;
-    Stream* stream_;
-  };
-
   explicit Scheduler(SchedulerOptions options);
   ~Scheduler();
   Scheduler(const Scheduler&) = delete;
@@ -73,18 +56,10 @@ class Scheduler {
   // may add to the task's accesses while it runs. What it throws reaches the caller.
   void launch_and_wait(Stream& stream, Task& task);
   void launch_and_wait(Stream& stream, Task&& task) { launch_and_wait(stream, task); }
-  // For the runtime's own bookkeeping. It runs in the stream's order and the launch never blocks.
-  // On a stream that is being captured, it is dropped.
-  void launch_internal(Stream& stream, std::string_view name, std::function<void()> body);
 
   // Queues tasks on several streams at once. None runs on this thread, which must stay free to
   // raise the signals that they wait for.
   void launch_together(std::vector<std::pair<Stream*, Task>> tasks);
-
-  // The stream's turn if it is idle; an empty Turn otherwise.
-  Turn try_turn(Stream& stream);
-  // Synchronises, then takes the turn.
-  Turn wait_for_turn(Stream& stream, std::string_view purpose);
 
   // These throw a fault that has not been reported yet, or an Error if the wait stalls or the
   // stream is being captured.
@@ -127,8 +102,10 @@ class Scheduler {
     std::condition_variable work_arrived;
   };
 
+  // While one lives, the stream's earlier work is done and the calling thread holds its turn.
+  class HostTurn;
+
   bool can_run_inline(const Stream& stream, const Task& task) const;
-  bool is_idle(const Stream& stream) const;
   void enqueue(Stream& stream, Task task);
   void wait_for_room(Lock& lock, Stream& stream);
   void wake_workers();

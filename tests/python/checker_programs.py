@@ -166,3 +166,19 @@ def test_backward_on_its_own_thread_is_no_race(side):
 def test_fresh_memory_is_nan(dtype):
     torch.zeros(100, dtype=dtype, device="npu")
     assert torch.empty(100, dtype=dtype, device="npu").isnan().all()
+
+
+def test_fresh_memory_is_not_filled_under_its_last_owner(side):
+    x, gate = ready(64).add_(1), npu.ExternalEvent()
+    address = x.data_ptr()
+    side.wait_stream(npu.current_stream())
+    gate.wait(side)
+    with npu.stream(side):
+        copy = x.clone()
+    del x
+    reused = torch.empty(64, device="npu")
+    assert reused.data_ptr() == address
+    npu.current_stream().wait_stream(side)  # This is in time: nothing has used `reused` yet.
+    reused.fill_(2)
+    gate.record(npu.Stream())
+    assert copy.tolist() == [1] * 64
