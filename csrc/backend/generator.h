@@ -12,7 +12,7 @@
 
 namespace softnpu {
 
-// Neither starts the runtime, so seeding is not a use of the device.
+// These two do not start the runtime, so a program can seed without initialising the device.
 const at::Generator& default_generator(int device);
 at::Generator new_generator(int device);
 
@@ -52,10 +52,11 @@ class GraphRandom {
     std::shared_ptr<RandomState> replay = std::make_shared<RandomState>();
   };
 
-  // The one whose capture includes the device's current stream, if any.
+  // Returns null unless the device's current stream is being captured.
   static GraphRandom* capturing_on(int device);
   Share& share_of(c10::GeneratorImpl& generator);
-  // Advances the generators. The replay must start by calling the result.
+  // Advances the generators by one replay's worth, and returns a function that the replay must call
+  // before its first task.
   std::function<void()> reserve_for_replay() const;
 
  private:

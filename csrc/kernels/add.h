@@ -5,9 +5,9 @@
 
 namespace softnpu::kernels {
 
-// One run of elements, on the calling thread.
+// Adds one run of elements, on the calling thread.
 struct Add {
-  int integer_bytes = 0;  // If 0, `element` says what they are.
+  int integer_bytes = 0;  // The size of an integer element, or 0 for floats.
   Element element = Element::kFloat32;
   Index count = 0;
   char* const* data = nullptr;     // Out, left and right.

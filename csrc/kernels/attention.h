@@ -1,7 +1,8 @@
 // Attention with an online softmax: scores exist a tile at a time, and sums are in float32.
 //
-//   score[i, j] = scale * (query[i] . key[j] + query_rope[i] . key_rope[j]) + bias_scale * bias[i,
-//   j] out[i] = dropout(softmax(the scores that row i may see)) * value
+//   score[i, j] = scale * (query[i] . key[j] + query_rope[i] . key_rope[j])
+//                 + bias_scale * bias[i, j]
+//   out[i] = dropout(softmax(the scores that row i may see)) * value
 //
 // A row that sees nothing gives zeros. Results do not depend on the number of threads.
 #pragma once
@@ -24,19 +25,19 @@ struct Heads {
 // Keys or values. When they are paged, the batch axis counts pages.
 struct Cache {
   Heads rows;
-  // If not 0, the column stride holds only within runs of this many, a multiple of 16.
+  // If not 0, columns are stored in runs of this many (a multiple of 16), `run_stride` apart.
   Index run = 0;
   Index run_stride = 0;
   // For int8 rows, which stand for (row + offset) * scale. Both are float32; offset may be absent.
   Heads scale;
   Heads offset;
-  bool scaled_by_page = false;  // Their batch and row are a key's page and its row there.
+  bool scaled_by_page = false;  // If so, scale and offset are indexed by page and row in the page.
 };
 
 inline constexpr Index kUnbounded = Index{1} << 40;
 
 struct Sequence {
-  Index query_start = 0;  // Its first row, in the queries and all that is shaped like them.
+  Index query_start = 0;  // The sequence's first row in the query and the output.
   Index query_length = 0;
   Index key_start = 0;
   Index key_length = 0;
@@ -44,7 +45,7 @@ struct Sequence {
   Index first_offset = -kUnbounded;
   Index last_offset = kUnbounded;
   Index prefix = 0;
-  Index first_score = 0;  // Dropout numbers its scores from this, by head, query and key.
+  Index first_score = 0;                // The dropout number of the sequence's first score.
   const std::int32_t* pages = nullptr;  // Its row of the block table, if keys are paged.
 };
 
@@ -65,13 +66,13 @@ struct Attention {
   Cache value;
   float scale = 1;
 
-  // Rows and columns of these two count from each sequence's start.
+  // The bias and the mask are indexed from the start of each sequence.
   Heads bias;
   float bias_scale = 1;
   Heads mask;              // Bytes.
   bool mask_hides = true;  // Whether a nonzero byte hides its key, or shows it.
 
-  const float* sinks = nullptr;  // One more score for each head, which brings no value.
+  const float* sinks = nullptr;  // For each head, an extra score that only takes weight away.
   Dropout dropout;
 
   Heads out;
@@ -83,7 +84,7 @@ struct Attention {
 // The gradients of an attention with no pages, rope or int8. `out`, `row_max` and `row_sum` hold
 // the forward's results.
 struct AttentionGradients {
-  Heads out;  // The incoming one.
+  Heads out;  // The gradient of the forward's result.
   Heads query;
   Heads key;
   Heads value;

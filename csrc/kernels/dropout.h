@@ -9,11 +9,11 @@ namespace softnpu::kernels {
 struct Dropout {
   float keep_probability = 1;
   std::uint64_t key = 0;
-  const std::uint8_t* bits = nullptr;  // If given, these decide instead of the hash.
+  const std::uint8_t* bits = nullptr;  // If given, a set bit keeps its element instead.
 };
 
-// Sets a bit, the lowest of each byte first, for each kept one of `count` elements. `bits` must be
-// zeroed.
+// Sets one bit for each of `count` elements that is kept, from the lowest bit of each byte up.
+// `bits` must start as zeros.
 void write_dropout_bits(const Dropout& dropout, Index count, std::uint8_t* bits);
 
 }  // namespace softnpu::kernels

@@ -1,4 +1,4 @@
-// The element types that kernels load and store. Arithmetic is in float32 unless a kernel says not.
+// The element types that kernels load and store. Arithmetic is in float32 unless stated otherwise.
 #pragma once
 
 #include <cstdint>

@@ -6,11 +6,11 @@
 
 namespace softnpu::kernels {
 
-// Those that this build and this CPU have, the best last.
+// The instruction sets that both this build and this CPU support. The best comes last.
 std::vector<std::string_view> available_isas();
-// The best one, until another is selected.
+// The set in use, which is the best one unless another was selected.
 std::string_view active_isa();
-// False, and no change, if `name` is not available.
+// Returns false, and changes nothing, if `name` is not available.
 bool select_isa(std::string_view name);
 
 // Whether the active set comes with instructions that multiply bfloat16.

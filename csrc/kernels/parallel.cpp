@@ -11,7 +11,7 @@
 namespace softnpu::kernels {
 namespace {
 
-// Less than this takes no longer than waking a thread does.
+// Fewer multiply-adds than this take no longer than waking a thread does.
 constexpr Index kWorkPerThread = Index{1} << 15;
 // Larger scratch buffers go back to the system after use.
 constexpr std::size_t kLargestKeptLines = std::size_t{1} << 16;
@@ -40,7 +40,7 @@ void parallel_for(Index items, int threads, void (*run)(const void*, Index), con
   }
   const Index chunk = std::max<Index>(1, items / (Index{threads} * 64));
   std::exception_ptr failure;
-  // Always the whole team: OpenMP ends and restarts threads when the size changes.
+  // Always start the whole team, since OpenMP ends and restarts threads when its size changes.
 #pragma omp parallel for schedule(dynamic, chunk)
   for (Index item = 0; item < items; ++item) {
     try {

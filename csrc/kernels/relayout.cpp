@@ -52,7 +52,7 @@ void for_each_piece(const Packing& packing, const Move& move) {
                move_group);
 }
 
-// Constant sizes for the usual pieces spare each a library call.
+// The usual sizes are compile-time constants here, so that copying a piece needs no library call.
 void copy_piece(std::byte* target, const std::byte* source, Index bytes) {
   switch (bytes) {
     case 2:

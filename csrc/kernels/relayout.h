@@ -23,7 +23,7 @@ struct Packing {
   Index packed_elements = 0;  // Padding included.
 };
 
-// Padding becomes zeros.
+// Fills the padding with zeros.
 void pack(const Packing& packing, const void* plain, void* packed);
 void unpack(const Packing& packing, const void* packed, void* plain);
 

@@ -11,7 +11,7 @@ struct Rows {
   Index strides[3] = {};
 };
 
-// What all the Rows of one call share.
+// The element type and sizes that all the Rows of one call share.
 struct RowSpace {
   Element element = Element::kFloat16;
   Index sizes[3] = {1, 1, 1};

@@ -107,7 +107,7 @@ void attend_on_tiles(const QueryGroup& group, Range block) {
   });
 }
 
-// advance_softmax for one query whose scores lie along a row.
+// Does what advance_softmax does, for one query whose scores lie along a row.
 void advance_softmax(float* scores, Index keys, float& highest, float& total, float* sums,
                      Index value_depth) {
   for (Index key = keys; key % kLanes != 0; ++key) scores[key] = -kInfinity;

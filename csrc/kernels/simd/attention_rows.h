@@ -71,7 +71,7 @@ class QueryGroup {
     return {sequence_.pages[key / attention_.page_size], key_head_, key % attention_.page_size};
   }
 
-  // The keys that at least one of these rows may see lie within this.
+  // Returns a range that covers every key which any of these rows may see.
   Range reach(Range rows) const {
     const Index first = rows.begin / size_;
     const Index last = (rows.begin + rows.size - 1) / size_;
@@ -202,7 +202,7 @@ inline Vec add_term(Vec score, Vec term) {
   return term == -kInfinity ? term : score + term;
 }
 
-// What to subtract from scores before exp: their highest, unless all are hidden.
+// The value to subtract from scores before exp: their maximum, or 0 if all are hidden.
 inline Vec softmax_shift(Vec highest) {
   return highest == -kInfinity ? Vec{} : highest;
 }

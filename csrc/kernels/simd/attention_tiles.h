@@ -14,7 +14,7 @@ inline constexpr Index kTileKeys = 96;
 // Keys and values are widened once for this many queries.
 inline constexpr Index kBlockQueries = 256;
 
-// Up to kPanelWidth queries, a lane each; a row for each of their columns, or for each key.
+// A panel holds up to kPanelWidth queries, one in each lane. Its rows are channels or keys.
 struct Panel {
   static constexpr Index floats(Index rows) { return round_up(rows, kLanes) * kPanelWidth; }
   float* operator[](Index row) const { return data + row * kPanelWidth; }
@@ -40,7 +40,7 @@ void fill_panel(Panel panel, Index length, const Write& write) {
               [&](Index row, Index lane) { return panel[row] + lane; });
 }
 
-// The reverse: calls read(lane, row).
+// Empties a panel, by calling read(lane, row) with the floats of each lane.
 template <typename Read>
 void drain_panel(Panel panel, Index length, const Read& read) {
   const Index stride = round_up(length, kLanes);

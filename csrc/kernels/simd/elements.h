@@ -17,7 +17,7 @@ template <typename Body>
   }
 }
 
-// The same, with int8 too.
+// As above, but the element type may also be int8.
 template <typename Body>
 [[gnu::always_inline]] inline void with_elements(Element element, void* data, const Body& body) {
   if (element == Element::kInt8) {

@@ -13,7 +13,7 @@ inline constexpr bool kMayHavePairs = true;
 inline constexpr bool kMayHavePairs = false;
 #endif
 
-// In assembly, so that nothing else is compiled for a CPU that has it.
+// Written in assembly, so that the compiler never uses this extension in code that other CPUs run.
 [[gnu::always_inline]] inline Vec add_pair_products(Vec sum, [[maybe_unused]] Vec left,
                                                     [[maybe_unused]] Vec right) {
 #if defined(SOFTNPU_ISA_avx512)

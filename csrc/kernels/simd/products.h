@@ -35,7 +35,8 @@ OperandInRuns<T> operand_in_runs(const Matrices& matrices, Index batch, Index ro
   return whole;
 }
 
-// At least `fewest` parts, and more if that shares `other_items` times as many among the threads.
+// Chooses at least `fewest` parts, and more if the threads can then share the work evenly. Each
+// part makes `other_items` items of work.
 inline Index balanced_parts(Index fewest, Index most, Index other_items, int threads) {
   const Index parts = other_items >= 4 * Index{threads} || other_items % threads == 0
                           ? fewest

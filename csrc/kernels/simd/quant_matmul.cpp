@@ -10,12 +10,13 @@ namespace {
 
 using Byte = std::int8_t;
 
-// No weight passes 2^7, so a stretch is exact while the left row's magnitudes sum to at most this.
+// A weight is at most 2^7 in magnitude, so a stretch is exact while the magnitudes in the left row
+// sum to at most this.
 constexpr float kExactMagnitudes = 0x1p17F;
 constexpr Index kStretchUnit = 256;
 static_assert(kBlockDepth * 128 <= kExactMagnitudes && kStretchUnit * 128 <= kExactMagnitudes);
 
-// `totals` holds integers, in floats' places.
+// `totals` is float scratch memory that is used to hold int32 values.
 void add_exactly(FloatRows sums, Index columns, FloatRows totals, bool first) {
   for (Index row = 0; row < sums.count; ++row) {
     for (Index column = 0; column < columns; column += kLanes) {

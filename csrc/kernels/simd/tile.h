@@ -114,7 +114,7 @@ void pack_panels(Source source, Index columns, Panels panels) {
 }
 
 // sums = left * panel, or sums += it, for kRows rows and the panel's first kVectors vectors.
-// Constant strides for `left` spare the tile a register a row.
+// The strides of `left` are compile-time constants, which saves a register for each row.
 template <int kRows, int kVectors, Index kRowStride, Index kStepStride, auto kAdd = add_product>
 void multiply_tile(const float* left, const float* panel, Index depth, float* sums,
                    Index sums_stride, bool accumulate) {

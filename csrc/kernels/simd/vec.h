@@ -79,7 +79,7 @@ inline Vec widen(Halves halves, Float16 /*type*/) {
   const Words magnitude = bits & 0x7fff;
   const Words normal = (magnitude << 13) + ((127 - 15) << 23);
   const Words infinite = magnitude << 13 | 0x7f800000;
-  // Under 0.5's exponent, a mantissa counts in float16's smallest step.
+  // With the exponent of 0.5, one unit of the mantissa equals float16's smallest subnormal.
   const auto subnormal = bits_as<Words>(bits_as<Vec>(magnitude | 0x3f000000) - 0.5F);
   const Words finite = magnitude < 0x0400 ? subnormal : normal;
   return bits_as<Vec>((magnitude >= 0x7c00 ? infinite : finite) | (bits & 0x8000) << 16);
@@ -175,7 +175,7 @@ template <typename T>
     target[lane * stride] = narrowed[lane];
 }
 
-// For the result of a comparison.
+// Counts the true lanes in the result of a vector comparison.
 inline int count_true(Ints truths) {
 #if defined(SOFTNPU_ISA_avx512)
   return __builtin_popcount(_mm512_movepi32_mask(bits_as<__m512i>(truths)));
@@ -235,7 +235,8 @@ void swap_blocks(Vec& upper, Vec& lower, std::integer_sequence<int, kLane...> /*
       __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane : kLane + kSize)...);
 }
 
-// GCC would otherwise load it anew for each multiply-add, and run out of load ports.
+// Pins a vector in a register. GCC would otherwise load it again for each multiply-add, and run out
+// of load ports.
 [[gnu::always_inline]] inline Vec in_register(Vec value) {
 #if defined(SOFTNPU_ISA_avx512) || defined(SOFTNPU_ISA_avx2)
   asm("" : "+v"(value));

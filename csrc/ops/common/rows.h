@@ -6,20 +6,20 @@
 
 namespace softnpu {
 
-// The tensor, or a copy, with contiguous rows. Undefined stays undefined.
+// Returns the tensor if its rows are contiguous or it is undefined, and a copy otherwise.
 inline at::Tensor with_whole_rows(const at::Tensor& tensor) {
   return !tensor.defined() || tensor.size(-1) <= 1 || tensor.stride(-1) == 1 ? tensor
                                                                              : tensor.contiguous();
 }
 
-// As a matrix of `columns`, with contiguous rows.
+// Reshapes the tensor to a matrix of this width, with contiguous rows.
 inline at::Tensor as_matrix(const at::Tensor& tensor, std::int64_t columns) {
   if (!tensor.defined() || (tensor.dim() == 2 && tensor.size(1) == columns))
     return with_whole_rows(tensor);
   return with_whole_rows(tensor.reshape({columns > 0 ? tensor.numel() / columns : 0, columns}));
 }
 
-// These two take 1 to 4 dimensions. An axis of size 1 repeats.
+// space_of and rows_of take tensors of 1 to 4 dimensions. An axis of size 1 is broadcast.
 inline kernels::RowSpace space_of(const at::Tensor& tensor) {
   kernels::RowSpace space{.element = element_of(tensor), .columns = tensor.size(-1)};
   for (std::int64_t axis = 0; axis < tensor.dim() - 1; ++axis)
