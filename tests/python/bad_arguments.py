@@ -14,8 +14,10 @@ from operator_samples import overload_named
 # Any number is meaningful for these: reaches, limits, seeds, and sizes with a sign convention.
 UNBOUNDED = {
     *("pre_tokens", "next_tokens", "pre_tockens", "next_tockens", "seed", "offset", "prefix"),
-    *("num_out_tokens", "active_num", "sparse_count", "dropout_key"),
+    *("num_out_tokens", "active_num", "dropout_key"),
 }
+# These set the size of a result, so a large one is right if there is memory for it.
+SIZES = {"size", "sparse_count", "expert_num", "expert_capacity"}
 # A slot below zero is padding.
 MAY_BE_NEGATIVE = {"slot_mapping", "slot_indices", "index"}
 # These cannot be too high: the operator is not told how many experts or rows there should be.
@@ -73,8 +75,14 @@ def changes(parameter, value, chance):
     kind = kind[len("Optional[") : -1] if optional else kind
     if value is not None and (optional or kind == "Tensor"):
         yield Change("None", None, wrong_alone=not optional)
-    extremes = (2**63 - 1, -(2**63), 2**31, chance.choice([1000, -1000]))
-    wrong = name not in UNBOUNDED
+    # A size must be either modest or more than any device holds, or the call would really run.
+    extremes = (
+        2**63 - 1,
+        -(2**63),
+        2**45 if name in SIZES else 2**31,
+        chance.choice([1000, -1000]),
+    )
+    wrong = name not in UNBOUNDED | SIZES
     if value is None and "Tensor" in kind:
         for shape, dtype in (([0], FLOATS), ([1], FLOATS), ([2, 2], INTEGERS)):
             tensor = torch.ones(shape, dtype=chance.choice(dtype))
@@ -97,7 +105,7 @@ def changes(parameter, value, chance):
         for number in extremes:
             spoilt = list(numbers)
             spoilt[chance.randrange(len(numbers))] = number
-            yield Change(str(spoilt), spoilt, is_nonsense=wrong and name != "size")
+            yield Change(str(spoilt), spoilt, is_nonsense=wrong)
     elif kind in ("float", "number"):
         yield from (Change(str(one), one) for one in (0.0, -1.0, 2.0, math.inf, math.nan))
     elif kind == "str":
@@ -155,7 +163,7 @@ def _forms(values):
 
 def _judge_error(overload, name, change, error):
     if isinstance(error, torch.OutOfMemoryError):
-        return None if name in ("size", "sparse_count", "expert_num", "expert_capacity") else "oom"
+        return None if name in SIZES else "ran out of memory"
     text = str(error)
     blamed = [name] if change.wrong_alone else [one.name for one in overload._schema.arguments]
     own = re.search(r"ERR\d{5}|507035", text) and "INTERNAL ASSERT" not in text

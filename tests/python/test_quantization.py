@@ -169,3 +169,11 @@ def test_a_bad_argument_is_named(change, named):
             torch_npu.npu_quant_matmul,
             **{"x1": int8(2, 8), "x2": int8(8, 4), "scale": scales(4)} | change,
         )
+
+
+def test_a_column_of_biases_still_has_one_for_each_column():
+    x, weight, scale, bias = randn(16, 32), int8(32, 16), scales(16).half(), randn(16)
+    arguments = [tensor.npu() for tensor in (x, weight, scale)]
+    options = {"quant_scale": torch.ones(1).npu(), "bias": bias[:, None].npu()}
+    ours = torch_npu.npu_weight_quant_batchmatmul(*arguments, **options)
+    assert_matches(ours, x.double() @ (weight * scale).double() + bias)
