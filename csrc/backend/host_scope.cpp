@@ -4,6 +4,8 @@
 #include <ATen/Parallel.h>
 #include <omp.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 namespace softnpu {
@@ -51,6 +53,14 @@ HostScope::HostScope(ThreadSettings settings)
 
 HostScope::~HostScope() {
   change(settings_, previous_);
+}
+
+bool float32_products_are_exact() {
+  return std::ranges::all_of(
+      std::array{at::Float32Op::MATMUL, at::Float32Op::CONV}, [](at::Float32Op op) {
+        const auto precision = at::globalContext().float32Precision(at::Float32Backend::MKLDNN, op);
+        return precision != at::Float32Precision::BF16 && precision != at::Float32Precision::TF32;
+      });
 }
 
 void dismiss_team() {

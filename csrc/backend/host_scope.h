@@ -31,6 +31,11 @@ class HostScope {
   at::DisableRecordFunctionGuard unobserved_;  // Profilers and the checker see the task instead.
 };
 
+// torch.set_float32_matmul_precision and torch.backends.mkldnn can let the CPU multiply float32 in
+// fewer bits. Those settings are the process's, may change while a task waits, and mean nothing to
+// the chip, so while this is false a kernel multiplies in float64.
+bool float32_products_are_exact();
+
 // Ends this thread's OpenMP team, if it has one. While more team members exist than cores, they
 // sleep between kernels instead of spinning, which slows a step of small kernels by a fifth.
 void dismiss_team();

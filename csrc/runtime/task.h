@@ -95,7 +95,7 @@ struct Task {
   std::string_view name;
   TaskKind kind = TaskKind::kKernel;
   // Owns copies of its host arguments and no device memory. May be empty. It can run, and be
-  // destroyed, on its worker's thread, and the executor must never need Python's lock.
+  // destroyed, on its worker's thread, so destroying it must not need Python's lock.
   std::function<void()> body;
   std::vector<Access> accesses;
   std::vector<TaskTensor> tensors;  // Empty unless an observer asked for them at the launch.

@@ -1,26 +1,10 @@
 #include "backend/bridge/host_call.h"
 
-#include <ATen/Context.h>
 #include <ATen/native/Resize.h>
 
-#include <algorithm>
-#include <array>
+#include "backend/host_scope.h"
 
 namespace softnpu {
-namespace {
-
-// torch.set_float32_matmul_precision and torch.backends.mkldnn can let the CPU multiply float32 in
-// fewer bits. Those settings are the process's, may change while a task waits, and mean nothing to
-// the chip.
-bool float32_products_are_exact() {
-  return std::ranges::all_of(
-      std::array{at::Float32Op::MATMUL, at::Float32Op::CONV}, [](at::Float32Op op) {
-        const auto precision = at::globalContext().float32Precision(at::Float32Backend::MKLDNN, op);
-        return precision != at::Float32Precision::BF16 && precision != at::Float32Precision::TF32;
-      });
-}
-
-}  // namespace
 
 void run_cpu_kernel(const Operator& op, Stack& stack) {
   op.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);

@@ -65,8 +65,7 @@ struct Definition {
   // Adds the overload `.out`, with `Tensor? workspace=None, Tensor(a!)[] out`.
   bool has_out_form = false;
   // For a variant that draws random numbers under torch.compile, which merges equal calls. This
-  // tags
-  // it as random and adds a last parameter, `int call_number`: pass next_call_number().
+  // tags it as random and adds a last parameter, `int call_number`: pass next_call_number().
   bool is_random = false;
 };
 
