@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-import torch_npu
 from helpers import run_python
+from softnpu import toolkit
 
 HERE = Path(__file__).parent
 
@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("operators") / "operators.so"
     includes = ["-I", HERE.parents[1] / "csrc", "-isystem", Path(torch.__file__).parent / "include"]
-    device = Path(torch_npu.__file__).parent / "lib" / "libsoftnpu.so"
+    device = toolkit.folder("lib") / "libsoftnpu.so"
     command = ["c++", "-std=c++20", "-shared", "-fPIC", "-DAT_PER_OPERATOR_HEADERS", *includes]
     subprocess.run([*command, HERE / "defined_operators.cpp", device, "-o", path], check=True)
     return str(path)
