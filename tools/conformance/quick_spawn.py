@@ -17,10 +17,12 @@ from pathlib import Path
 _PRELOADED = ["torch_npu", "torch.testing._internal.common_distributed"]
 _PRELOADED_IF_IMPORTED = ("torch.distributed.", "torch.testing.", "torch_npu.testing.")
 _LINGER_SECONDS = 0.3
+# A parent may compare one rank's result, on a busy machine, before it fetches the next.
+_FETCH_SECONDS = 5.0
 
 
-def _wait_while(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _LINGER_SECONDS
+def _wait_while(condition: Callable[[], object], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
     while condition() and time.monotonic() < deadline:
         time.sleep(0.005)
 
@@ -48,8 +50,8 @@ class _Rank(ForkServerProcess):
         that it put in a queue.
         """
         Path(self._marker).unlink()
-        _wait_while(lambda: os.listdir(Path(self._marker).parent))
-        _wait_while(lambda: vars(resource_sharer)["_resource_sharer"]._cache)
+        _wait_while(lambda: os.listdir(Path(self._marker).parent), _LINGER_SECONDS)
+        _wait_while(lambda: vars(resource_sharer)["_resource_sharer"]._cache, _FETCH_SECONDS)
         resource_sharer.stop(_LINGER_SECONDS)
 
 
