@@ -127,6 +127,8 @@ void copy_with_formats(const at::Tensor& target, const at::Tensor& source, bool 
 }
 
 at::Tensor copy_from(const at::Tensor& source, const at::Tensor& target, bool non_blocking) {
+  // Some of PyTorch's shape functions, such as pow's, convert an input that they never read.
+  if (ShapesOnly::is_active()) return target;
   check_copy(target, source);
   if (target.numel() == 0) return target;
   const bool formats = has_private_format(target) || has_private_format(source);

@@ -63,6 +63,16 @@ def test_scalars_change_values_and_their_types_change_dtypes():
     assert [one.tolist() for one in ranges] == [[0, 1], [0, 1, 2]]
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.float16])
+@pytest.mark.parametrize("number", [2, 0.5])
+def test_a_shape_function_that_converts_its_input(dtype, number):
+    base = torch.tensor([0, 1, 4]).to(dtype)
+    with softnpu.trace() as tasks:
+        result = base.npu() ** number
+    assert names(tasks) == ["CopyHostToDevice", "aten::pow"]
+    torch.testing.assert_close(result.cpu(), base**number)
+
+
 def test_masks_and_counts_that_leave_shapes_known():
     def clip_and_repeat(values, counts):
         values[values > 2] = -1.0
@@ -128,6 +138,7 @@ def test_out_is_resized_at_the_call():
         lambda x: x / 7,
         lambda x: x * 0.3,
         lambda x: x > 1001.5,
+        lambda x: x**0.5,
         torch.sqrt,
         torch.logit,
         lambda x: torch.atan2(x, x + 1),

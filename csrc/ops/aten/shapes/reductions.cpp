@@ -106,19 +106,6 @@ Shapes mm(const Tensor& self, const Tensor& other) {
   return {Shape::contiguous({self.size(0), other.size(1)}, self.scalar_type())};
 }
 
-// PyTorch's own shape function for this copies the addend into the result.
-Shapes baddbmm(const Tensor& addend, const Tensor& left, const Tensor& right) {
-  TORCH_CHECK(left.dim() == 3 && right.dim() == 3 && left.size(0) == right.size(0) &&
-                  left.size(2) == right.size(1),
-              "Cannot multiply batches of shapes ", left.sizes(), " and ", right.sizes());
-  const DimVector sizes{left.size(0), left.size(1), right.size(2)};
-  TORCH_CHECK(at::is_expandable_to(addend.sizes(), sizes), "An input of shape ", addend.sizes(),
-              " cannot be added to a product of shape ", at::IntArrayRef(sizes));
-  check_same_dtype(left, right);
-  check_same_dtype(left, addend);
-  return {Shape::contiguous(sizes, left.scalar_type())};
-}
-
 Shapes linear_combination(const Tensor& input, const Tensor& coefficients) {
   TORCH_CHECK(input.dim() > 0 && coefficients.dim() == 2, "Expected a matrix of coefficients");
   DimVector sizes(input.sizes());
@@ -182,7 +169,6 @@ const ShapeFunction kFunctions[] = {
     {{"trace"}, trace},
     {{"dot", "vdot"}, dot},
     {{"mm"}, mm},
-    {{"baddbmm"}, baddbmm},
     {{"_compute_linear_combination"}, linear_combination},
     {{"_cdist_forward"}, cdist},
     {{"histc"}, histc},
