@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from multiprocessing import resource_sharer, util
@@ -27,6 +28,11 @@ def _wait_while(condition: Callable[[], object], seconds: float) -> None:
         time.sleep(0.005)
 
 
+def _has_unfetched_tensors() -> bool:
+    is_sending = any(thread.name == "QueueFeederThread" for thread in threading.enumerate())
+    return is_sending or bool(vars(resource_sharer)["_resource_sharer"]._cache)
+
+
 class _Rank(ForkServerProcess):
     def start(self) -> None:
         imported = [name for name in list(sys.modules) if name.startswith(_PRELOADED_IF_IMPORTED)]
@@ -39,19 +45,20 @@ class _Rank(ForkServerProcess):
 
     def run(self) -> None:
         os.environ.update(self._environment)
-        # The priority puts this after the finalizers that flush queues.
-        util.Finalize(None, self._linger, exitpriority=-50)
+        # The priority puts this after the finalizer that closes queues, and before the one that
+        # removes the socket through which a queue's tensors are fetched.
+        util.Finalize(None, self._linger, exitpriority=5)
         super().run()
 
     def _linger(self) -> None:
-        """A forked rank exits at once, but tests count on the slow exit of a spawned one.
+        """A forked rank exits at once, but tests count on ranks that start and end slowly.
 
         In that time other ranks still use this rank's store, and the parent fetches the tensors
         that it put in a queue.
         """
         Path(self._marker).unlink()
         _wait_while(lambda: os.listdir(Path(self._marker).parent), _LINGER_SECONDS)
-        _wait_while(lambda: vars(resource_sharer)["_resource_sharer"]._cache, _FETCH_SECONDS)
+        _wait_while(_has_unfetched_tensors, _FETCH_SECONDS)
         resource_sharer.stop(_LINGER_SECONDS)
 
 
