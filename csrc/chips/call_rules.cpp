@@ -64,7 +64,7 @@ bool is_unlike_documented_bias(const Call& call, const Tensor& bias) {
   return bias.dtype != (has_dtype(call.tensor("x"), kFloat16) ? kFloat16 : kFloat32);
 }
 
-constexpr auto kRules = std::to_array<Rule>({
+constexpr auto kCallRules = std::to_array<Rule>({
     // Every kernel.
     {.name = "too-many-dimensions",
      .operators = {kEveryKernel},
@@ -217,7 +217,7 @@ constexpr auto kRules = std::to_array<Rule>({
 }  // namespace
 
 std::span<const Rule> call_rules() {
-  return kRules;
+  return kCallRules;
 }
 
 }  // namespace softnpu::chips

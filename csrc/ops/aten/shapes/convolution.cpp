@@ -127,7 +127,7 @@ Shapes input_gradient(const Tensor& /*grad*/, const Tensor& self) {
   return {in_memory_format_of(self, self.sizes())};
 }
 
-const ShapeFunction kFunctions[] = {
+const ShapeFunction kConvolutionShapes[] = {
     {{"convolution"}, convolution},
     {{"_slow_conv2d_forward", "slow_conv3d_forward"}, slow_conv},
     {{"slow_conv_dilated2d", "slow_conv_dilated3d"}, slow_conv_dilated},

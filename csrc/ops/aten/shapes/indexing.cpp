@@ -171,7 +171,7 @@ Shapes embedding_bag(const Tensor& weight, const Tensor& indices, const Tensor& 
           mode == kMax ? Shape::contiguous({bags, weight.size(1)}, index_dtype) : bag_sizes};
 }
 
-const ShapeFunction kFunctions[] = {
+const ShapeFunction kIndexingShapes[] = {
     {{"index.Tensor"}, index},
     {{"_index_put_impl_"}, index_put},
     {{"index_select"}, index_select},

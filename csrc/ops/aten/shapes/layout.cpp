@@ -135,7 +135,7 @@ Shapes unfold_backward(const Tensor& grad, const DimVector& input_sizes) {
   return {Shape::contiguous(input_sizes, grad.scalar_type())};
 }
 
-const ShapeFunction kFunctions[] = {
+const ShapeFunction kLayoutShapes[] = {
     {{"arange.start_out"}, arange},
     {{"linspace.out"}, linspace},
     {{"logspace.out"}, logspace},

@@ -62,7 +62,7 @@ Shapes split_attention_heads(const Tensor& qkv, const Tensor& /*bias*/, std::int
   return {part, part, part};
 }
 
-const ShapeFunction kFunctions[] = {
+const ShapeFunction kLossShapes[] = {
     {{"binary_cross_entropy"}, binary_cross_entropy},
     {{"huber_loss"}, huber_loss},
     {{"mse_loss_backward", "huber_loss_backward", "smooth_l1_loss_backward"},

@@ -118,7 +118,7 @@ Shapes weight_norm_backward(const Tensor& /*grad*/, const Tensor& direction,
   return {contiguous_like(direction), contiguous_like(magnitude)};
 }
 
-const ShapeFunction kFunctions[] = {
+const ShapeFunction kNormalizationShapes[] = {
     {{"native_layer_norm"}, layer_norm},
     {{"native_layer_norm_backward"}, layer_norm_backward},
     {{"native_group_norm"}, group_norm},

@@ -119,7 +119,7 @@ Shapes masked_fill(const Tensor& self, const Tensor& mask, const IValue& value) 
   return value.isTensor() ? fill(self, value.toTensor()) : Shapes();
 }
 
-const ShapeFunction kFunctions[] = {
+const ShapeFunction kPointwiseShapes[] = {
     {{"relu", "hardtanh", "hardswish", "conj_physical", "nan_to_num", "bernoulli", "poisson",
       "_standard_gamma", "_standard_gamma_grad", "_sample_dirichlet", "_dirichlet_grad",
       "rrelu_with_noise", "_fake_quantize_learnable_per_tensor_affine",

@@ -152,7 +152,7 @@ Shapes geqrf(const Tensor& self) {
   return {contiguous_like(self), Shape::contiguous(factors, self.scalar_type())};
 }
 
-const ShapeFunction kFunctions[] = {
+const ShapeFunction kReductionShapes[] = {
     {{"median", "nanmedian"}, one_element},
     {{"max", "min"}, extreme},
     {{"_aminmax"}, both_extremes},
