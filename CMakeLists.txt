@@ -3,6 +3,7 @@ project(softnpu LANGUAGES CXX)
 
 option(SOFTNPU_TORCH "Build the PyTorch device" ON)
 option(SOFTNPU_TESTS "Build the C++ tests" OFF)
+option(SOFTNPU_UNITY "Compile each folder as one translation unit" ON)
 option(SOFTNPU_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -14,6 +15,7 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${SOFTNPU_WERROR})
 # Designated initialisers leave fields out on purpose.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include_directories(csrc)
+include(cmake/compile_time.cmake)
 
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
@@ -23,6 +25,7 @@ find_package(OpenMP REQUIRED)
 file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/chips/*.cpp csrc/runtime/*.cpp)
 add_library(softnpu_runtime SHARED ${runtime_sources})
 target_link_libraries(softnpu_runtime PUBLIC Threads::Threads)
+compile_folders_whole(softnpu_runtime)
 
 include(cmake/kernels.cmake)
 
@@ -31,7 +34,13 @@ if(SOFTNPU_TORCH)
 endif()
 
 if(SOFTNPU_TESTS)
-  find_package(GTest REQUIRED)
+  if(CMAKE_CROSSCOMPILING)
+    # Debian's package has the sources, but libraries for the host alone.
+    add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL SYSTEM)
+    target_compile_options(gtest PRIVATE -w)
+  else()
+    find_package(GTest REQUIRED)
+  endif()
   foreach(layer runtime kernels)
     file(GLOB test_sources CONFIGURE_DEPENDS tests/${layer}/*.cpp)
     add_executable(${layer}_tests ${test_sources})

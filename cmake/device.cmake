@@ -7,9 +7,13 @@ execute_process(
   COMMAND ${Python_EXECUTABLE} -c
     "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
   OUTPUT_VARIABLE torch_root OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+# In conda's layout the libraries are links, and most headers lie beside what they point at.
+file(REAL_PATH ${torch_root}/lib/libc10.so c10_library)
+cmake_path(GET c10_library PARENT_PATH library_folder)
+cmake_path(GET library_folder PARENT_PATH torch_prefix)
 add_library(torch INTERFACE)
 target_include_directories(torch SYSTEM INTERFACE
-  ${torch_root}/include ${torch_root}/include/kineto)
+  ${torch_prefix}/include ${torch_root}/include/kineto)
 target_link_libraries(torch INTERFACE ${torch_root}/lib/libtorch_cpu.so ${torch_root}/lib/libc10.so)
 
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS
@@ -17,14 +21,11 @@ file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS
 add_library(softnpu SHARED ${device_sources})
 target_link_libraries(softnpu PUBLIC softnpu_runtime torch PRIVATE softnpu_kernels)
 target_compile_definitions(softnpu PRIVATE AT_PER_OPERATOR_HEADERS)
-target_precompile_headers(softnpu PRIVATE
-  <ATen/Context.h> <ATen/ExpandUtils.h> <ATen/TensorOperators.h> <ATen/core/Tensor.h>
-  <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
-set_source_files_properties(csrc/backend/profiler.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(csrc/backend/user_task.cpp PROPERTIES
-  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(softnpu PRIVATE include)
 # Calls within the library skip the symbol table, which a tiny operator would feel.
 target_compile_options(softnpu PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
+# GCC takes the empty inline buffer of c10::SmallVector for an uninitialised value.
+target_compile_options(softnpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_compile_options(softnpu_runtime PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_link_options(softnpu PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 
@@ -46,10 +47,19 @@ Python_add_library(_C MODULE WITH_SOABI ${binding_sources})
 target_link_libraries(_C PRIVATE opapi ${torch_root}/lib/libtorch_python.so)
 target_link_options(_C PRIVATE LINKER:--no-as-needed)
 target_compile_options(_C PRIVATE -O1 -fvisibility=hidden)
-target_precompile_headers(_C PRIVATE <pybind11/stl.h> <torch/csrc/utils/pybind.h>)
 
-set_target_properties(softnpu ascendcl opapi PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../torch/lib")
-set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/../torch/lib")
+foreach(target softnpu ascendcl opapi _C)
+  compile_folders_whole(${target})
+endforeach()
+
+# The real folder of PyTorch's libraries, as seen from torch_npu/lib. In conda it also holds a newer
+# C++ library than the system's, which must be the one loaded even if softnpu loads before torch.
+file(REAL_PATH ${torch_root} real_torch_root)
+cmake_path(REPLACE_FILENAME real_torch_root torch_npu/lib OUTPUT_VARIABLE our_folder)
+file(RELATIVE_PATH to_torch ${our_folder} ${library_folder})
+set_target_properties(softnpu_runtime softnpu ascendcl opapi PROPERTIES
+  INSTALL_RPATH "$ORIGIN;$ORIGIN/${to_torch}")
+set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/${to_torch}")
 install(TARGETS softnpu softnpu_runtime ascendcl opapi DESTINATION torch_npu/lib)
 install(DIRECTORY include DESTINATION torch_npu)
 install(TARGETS _C DESTINATION torch_npu)

@@ -11,6 +11,7 @@ function(add_instruction_set isa)
   # GCC's own AVX-512 headers trip its uninitialised-value warnings.
   target_compile_options(kernels_${isa} PRIVATE -O3 -ffp-contract=fast ${ARGN}
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+  compile_folders_whole(kernels_${isa})
   target_sources(softnpu_kernels PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 

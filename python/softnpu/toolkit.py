@@ -20,10 +20,13 @@ def compiler_flags() -> list[str]:
 
 def linker_flags() -> list[str]:
     libraries = folder("lib")
+    # In conda, PyTorch's libraries lie beside a newer C++ library than the system's, and need it.
+    torch_library = importlib.metadata.distribution("torch").locate_file("torch/lib/libc10.so")
     # PyTorch's libraries are not named here: ours locate them at run time.
     return [
         f"-L{libraries}",
         f"-Wl,-rpath,{libraries}",
+        f"-Wl,-rpath,{Path(str(torch_library)).resolve().parent}",
         "-Wl,--allow-shlib-undefined",
         "-lascendcl",
         "-lopapi",

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import torch
+from torch.utils import cpp_extension
 
 from helpers import run_python
 from softnpu import toolkit
@@ -15,7 +15,9 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("operators") / "operators.so"
-    includes = ["-I", HERE.parents[1] / "csrc", "-isystem", Path(torch.__file__).parent / "include"]
+    includes = [
+        f"-I{folder}" for folder in [HERE.parents[1] / "csrc", *cpp_extension.include_paths()]
+    ]
     device = toolkit.folder("lib") / "libsoftnpu.so"
     command = ["c++", "-std=c++20", "-shared", "-fPIC", "-DAT_PER_OPERATOR_HEADERS", *includes]
     subprocess.run([*command, HERE / "defined_operators.cpp", device, "-o", path], check=True)

@@ -15,6 +15,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +60,12 @@ class ForkServer:
 
 def _wait(child: int, seconds: float) -> int | None:
     """Returns the exit status, or None after the time limit. Kills whatever the child started."""
-    handle = os.pidfd_open(child)
-    # The client sends nothing while it waits, so stdin is readable only if the client has left.
-    ended = handle in select.select([handle, 0], [], [], seconds)[0]
-    os.close(handle)
+    deadline = time.monotonic() + seconds
+    # This polls, since conda's Python has no pidfd_open to wait on.
+    while not (ended := os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+        # The client sends nothing while it waits, so stdin is readable only if the client has left.
+        if time.monotonic() > deadline or select.select([0], [], [], 0.02)[0]:
+            break
     for kill in (os.kill, os.killpg):  # The child may not have made its group yet.
         with contextlib.suppress(ProcessLookupError):
             kill(child, signal.SIGKILL)
