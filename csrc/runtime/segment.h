@@ -9,7 +9,8 @@ namespace softnpu {
 // Stands for the host where a device index is expected.
 inline constexpr int kHost = -1;
 
-// The tag sits in bits 48 to 55: no mapping is made that high, and Arm ignores the top byte.
+// The tag sits in bits 48 to 55. No mapping is made that high. The byte above would not do: Arm
+// ignores it in a load or store, and host pointers may carry a tag of their own there.
 inline constexpr int kTagShift = 48;
 inline constexpr std::uintptr_t kFirstDeviceTag = 0x12;
 
@@ -27,7 +28,7 @@ inline std::byte* untagged(const void* address) {
 // NOLINTEND(performance-no-int-to-ptr)
 
 inline int device_of(const void* address) {
-  const std::uintptr_t tag = reinterpret_cast<std::uintptr_t>(address) >> kTagShift;
+  const std::uintptr_t tag = reinterpret_cast<std::uintptr_t>(address) >> kTagShift & 0xff;
   return tag < kFirstDeviceTag ? kHost : static_cast<int>(tag - kFirstDeviceTag);
 }
 
