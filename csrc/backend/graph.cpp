@@ -7,6 +7,7 @@
 #include "backend/handles.h"
 #include "backend/launch.h"
 #include "backend/rules.h"
+#include "compat/accelerator_graph.h"
 
 namespace softnpu {
 namespace {
@@ -41,12 +42,10 @@ c10::MempoolId_t new_pool_handle() {
 }
 
 void install_graphs() {
-  at::GraphImplRegistry()->Register(
-      c10::DeviceTypeName(kNpu, /*lower_case=*/false),
-      [](const at::GraphImplArgs& /*arguments*/) { return std::make_unique<NpuGraph>(); });
+  compat::register_accelerator_graph<NpuGraph>();
 }
 
-void NpuGraph::capture_begin(c10::MempoolId_t pool, at::GraphCaptureMode mode) {
+void NpuGraph::capture_begin(c10::MempoolId_t pool, CaptureMode mode) {
   if (graph_ || capture_) {
     throw Error(ErrorCode::kBadValue,
                 "This NPUGraph instance already owns a captured graph. Reset it, or make another.");
@@ -59,11 +58,8 @@ void NpuGraph::capture_begin(c10::MempoolId_t pool, at::GraphCaptureMode mode) {
   }
   check_environment();
   pool_ = pool != c10::MempoolId_t{} ? pool : c10::MempoolId_t{++handles_made, 0};
-  capture_ = std::make_unique<Capture>(
-      runtime.device(device_), runtime.scheduler(), stream, pool_named(pool_),
-      mode == at::GraphCaptureMode::Relaxed       ? CaptureMode::kRelaxed
-      : mode == at::GraphCaptureMode::ThreadLocal ? CaptureMode::kThreadLocal
-                                                  : CaptureMode::kGlobal);
+  capture_ = std::make_unique<Capture>(runtime.device(device_), runtime.scheduler(), stream,
+                                       pool_named(pool_), mode);
   capture_->client_state = GraphRandom();
 }
 

@@ -2,7 +2,7 @@
 // PyTorch's memory pool handles and random number generators.
 #pragma once
 
-#include <ATen/core/GraphImplInterface.h>
+#include <c10/core/Allocator.h>
 
 #include "backend/generator.h"
 #include "runtime/capture.h"
@@ -14,18 +14,14 @@ c10::MempoolId_t new_pool_handle();
 std::shared_ptr<const MemoryPool> pool_named(c10::MempoolId_t handle);
 void install_graphs();
 
-class NpuGraph final : public at::GraphImplInterface {
+class NpuGraph {
  public:
-  void capture_begin(c10::MempoolId_t pool, at::GraphCaptureMode mode) override;
-  void capture_end() override;
-  // A capture is ready to replay as soon as it ends.
-  void instantiate() override {}
-  void replay() override;
-  void reset() override;
-  c10::MempoolId_t pool() const override;
-  // debug_dump works without a debug mode.
-  void enable_debug_mode() override {}
-  void debug_dump(const std::string& path) override;
+  void capture_begin(c10::MempoolId_t pool, CaptureMode mode);
+  void capture_end();
+  void replay();
+  void reset();
+  c10::MempoolId_t pool() const;
+  void debug_dump(const std::string& path);
 
   bool is_captured() const { return graph_ != nullptr; }
 

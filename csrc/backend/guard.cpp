@@ -4,6 +4,7 @@
 #include "backend/memory.h"
 #include "backend/warnings.h"
 #include "chips/facts.h"
+#include "compat/device_guard.h"
 #include "runtime/capture.h"
 #include "runtime/event.h"
 
@@ -18,7 +19,7 @@ Device& device_at(int index) {
   return Runtime::get().device(resolve_device(index));
 }
 
-class Guard final : public c10::impl::DeviceGuardImplInterface {
+class Guard final : public compat::DeviceGuardInterface {
  public:
   c10::DeviceType type() const override { return kNpu; }
 
@@ -46,17 +47,11 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeDevice(c10::DeviceIndex index) const override { device_at(index).synchronize(); }
 
-  c10::DeviceCapability getDeviceCapability(c10::Device /*device*/) const override {
-    c10::DeviceCapability capability;
-    auto& bits = capability.capability_data.capability_bits;
-    bits = 0;
-    for (const auto type :
-         {c10::kIndex_Bool, c10::kIndex_Byte, c10::kIndex_Char, c10::kIndex_Short, c10::kIndex_Int,
-          c10::kIndex_Long, c10::kIndex_Half, c10::kIndex_Float, c10::kIndex_ComplexFloat}) {
-      bits |= 1ULL << type;
-    }
-    if (current_chip().has(chips::kSupportsBFloat16)) bits |= 1ULL << c10::kIndex_BFloat16;
-    return capability;
+  std::vector<c10::ScalarType> supported_dtypes() const override {
+    std::vector dtypes{c10::kBool, c10::kByte, c10::kChar,  c10::kShort,       c10::kInt,
+                       c10::kLong, c10::kHalf, c10::kFloat, c10::kComplexFloat};
+    if (current_chip().has(chips::kSupportsBFloat16)) dtypes.push_back(c10::kBFloat16);
+    return dtypes;
   }
 
   c10::Stream getStream(c10::Device device) const override {

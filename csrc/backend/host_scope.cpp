@@ -4,9 +4,9 @@
 #include <ATen/Parallel.h>
 #include <omp.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdint>
+
+#include "compat/precision.h"
 
 namespace softnpu {
 namespace {
@@ -56,11 +56,7 @@ HostScope::~HostScope() {
 }
 
 bool float32_products_are_exact() {
-  return std::ranges::all_of(
-      std::array{at::Float32Op::MATMUL, at::Float32Op::CONV}, [](at::Float32Op op) {
-        const auto precision = at::globalContext().float32Precision(at::Float32Backend::MKLDNN, op);
-        return precision != at::Float32Precision::BF16 && precision != at::Float32Precision::TF32;
-      });
+  return !compat::reduces_float32_precision();
 }
 
 void dismiss_team() {

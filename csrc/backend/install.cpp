@@ -14,6 +14,7 @@
 #include "backend/memory.h"
 #include "backend/profiler.h"
 #include "backend/tensors.h"
+#include "compat/autograd_fallback.h"
 #include "kernels/isa.h"
 #include "runtime/wait_hook.h"
 
@@ -63,7 +64,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 }  // namespace
 
 void install() {
-  c10::impl::registerDeviceGuard(kNpu, &device_guard());
+  const c10::impl::DeviceGuardImplRegistrar guard(kNpu, &device_guard());
   c10::SetAllocator(kNpu, &device_allocator());
   at::setHostAllocator(kNpu, &pinned_allocator());
   at::RegisterPrivateUse1HooksInterface(new Hooks);
@@ -72,6 +73,7 @@ void install() {
   install_saved_formats();
   install_graphs();
   install_bridge();
+  compat::register_autograd_fallback();
   install_profiler();
 }
 

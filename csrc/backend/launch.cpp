@@ -11,6 +11,7 @@
 
 #include "backend/checking.h"
 #include "backend/memory.h"
+#include "compat/dtype_name.h"
 
 namespace softnpu {
 namespace {
@@ -130,8 +131,7 @@ at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
     task_.accesses.push_back(access_to(tensor, mode));
   }
   if (Observers::want_tensors()) {
-    task_.tensors.push_back(
-        {intern(c10::getDtypeNames(tensor.scalar_type()).first), tensor.sizes().vec(), mode});
+    task_.tensors.push_back({compat::dtype_name(tensor.scalar_type()), tensor.sizes().vec(), mode});
   }
 
   c10::Storage host_storage;

@@ -1,11 +1,10 @@
 #include "backend/memory.h"
 
-#include <ATen/core/CachingHostAllocator.h>
-
 #include <cstring>
 
 #include "backend/checking.h"
 #include "backend/handles.h"
+#include "compat/allocators.h"
 
 namespace softnpu {
 namespace {
@@ -59,7 +58,7 @@ c10::CachingAllocator::StatArray to_torch(const PoolCounters& pools) {
   return {to_torch(pools.all), to_torch(pools.small_pool), to_torch(pools.large_pool)};
 }
 
-class DeviceAllocator final : public c10::DeviceAllocator {
+class DeviceAllocator final : public compat::DeviceAllocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
     Stream& stream = current_stream(current_device());
@@ -143,12 +142,9 @@ class PinnedAllocator final : public at::HostAllocator {
 
   at::HostStats get_stats() override {
     const MemoryStats ours = allocator().stats();
-    at::HostStats stats;
-    stats.active_requests = to_torch(ours.active.count.all);
-    stats.active_bytes = to_torch(ours.active.bytes.all);
-    stats.allocations = to_torch(ours.reserved.count.all);
-    stats.allocated_bytes = to_torch(ours.reserved.bytes.all);
-    return stats;
+    return compat::host_stats(
+        {to_torch(ours.active.count.all), to_torch(ours.active.bytes.all)},
+        {to_torch(ours.reserved.count.all), to_torch(ours.reserved.bytes.all)});
   }
   void reset_accumulated_stats() override { allocator().reset_accumulated_stats(); }
   void reset_peak_stats() override { allocator().reset_peak_stats(); }

@@ -1,10 +1,8 @@
 #include "backend/profiler.h"
 
-#define USE_KINETO
 #define FMT_HEADER_ONLY
 #include <libkineto.h>
 #include <output_base.h>
-#include <torch/csrc/profiler/standalone/privateuse1_profiler.h>
 
 #include <algorithm>
 #include <set>
@@ -110,9 +108,10 @@ class Profiler final : public libkineto::IActivityProfiler {
 
 }  // namespace
 
+// PyTorch's own registry for a PrivateUse1 profiler only forwards to this, and older versions lack
+// it.
 void install_profiler() {
-  torch::profiler::impl::PrivateUse1ProfilerRegistry::instance().registerFactory(
-      [] { return std::make_unique<Profiler>(); });
+  libkineto::api().registerProfilerFactory([] { return std::make_unique<Profiler>(); });
 }
 
 }  // namespace softnpu

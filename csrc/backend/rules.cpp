@@ -5,6 +5,7 @@
 #include "backend/bridge/values.h"
 #include "backend/format/storage.h"
 #include "backend/warnings.h"
+#include "compat/dtype_name.h"
 #include "runtime/runtime.h"
 
 namespace softnpu {
@@ -89,7 +90,7 @@ void add_tensor(chips::Call& call, std::string_view name, const at::Tensor& tens
   call.tensors.push_back(
       {.name = name,
        .dtype = dtype_of(tensor.scalar_type()),
-       .dtype_name = c10::getDtypeNames(tensor.scalar_type()).first,
+       .dtype_name = compat::dtype_name(tensor.scalar_type()),
        .sizes = {sizes.data(), sizes.size()},
        .private_format = has_private_format(tensor) ? name_of(format_of(tensor)) : "",
        .on_host = !tensor.is_privateuseone()});

@@ -8,6 +8,7 @@
 #include "backend/handles.h"
 #include "backend/launch.h"
 #include "backend/rules.h"
+#include "compat/distributed.h"
 #include "ops/framework/operand.h"
 
 namespace softnpu {
@@ -49,7 +50,7 @@ std::int64_t place_of(int device) {
 
 at::Tensor premultiplied(const at::Tensor& tensor, const c10d::ReduceOp& reduction) {
   if (reduction.op_ != Reduction::PREMUL_SUM) return tensor;
-  const auto* factor = dynamic_cast<c10d::PreMulSumSupplement*>(reduction.supplement_.get());
+  const auto* factor = dynamic_cast<compat::PreMulSumSupplement*>(reduction.supplement_.get());
   require(factor != nullptr && tensor.is_floating_point(),
           "PREMUL_SUM needs a factor and floating-point tensors");
   const at::Tensor plain = tensor.detach();

@@ -17,10 +17,10 @@ struct GroupHandle {
   std::weak_ptr<MarkedGroup> group;
 };
 
-at::GraphCaptureMode mode_named(const std::string& name) {
-  if (name == "global") return at::GraphCaptureMode::Global;
-  if (name == "thread_local") return at::GraphCaptureMode::ThreadLocal;
-  if (name == "relaxed") return at::GraphCaptureMode::Relaxed;
+CaptureMode mode_named(const std::string& name) {
+  if (name == "global") return CaptureMode::kGlobal;
+  if (name == "thread_local") return CaptureMode::kThreadLocal;
+  if (name == "relaxed") return CaptureMode::kRelaxed;
   throw Error(ErrorCode::kBadValue,
               "Unknown capture error mode. Expected `global`, `thread_local`, or `relaxed`, got ",
               name);

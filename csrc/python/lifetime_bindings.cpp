@@ -9,6 +9,7 @@
 #include <future>
 #include <thread>
 
+#include "compat/autograd.h"
 #include "python/bindings.h"
 #include "python/interpreter.h"
 #include "runtime/runtime.h"
@@ -43,7 +44,7 @@ void wait_for_autograd_threads() {
       const at::Tensor gradient =
           at::empty({0}, at::TensorOptions().device(c10::kPrivateUse1, device));
       autograd::Engine::get_default_engine().execute(
-          {autograd::Edge(c10::make_intrusive<Barrier>(gradient), 0)}, {gradient},
+          {autograd::Edge(compat::make_node<Barrier>(gradient), 0)}, {gradient},
           /*keep_graph=*/false, /*create_graph=*/false, /*accumulate_grad=*/true);
     }
   });

@@ -53,6 +53,7 @@ py::dict host_memory_stats() {
 
 void bind_host_memory(py::module_& module) {
   module.def("host_memory_stats", &host_memory_stats);
+  module.def("empty_host_cache", [] { Runtime::get().pinned_allocator().empty_cache(); });
   module.def("reset_peak_host_memory_stats",
              [] { Runtime::get().pinned_allocator().reset_peak_stats(); });
   module.def("reset_accumulated_host_memory_stats",

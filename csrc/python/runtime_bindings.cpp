@@ -46,6 +46,9 @@ void bind_devices(py::module_& module) {
 
 void bind_streams(py::module_& module) {
   module.def("current_stream_id", [](int device) { return current_stream(device).id(); });
+  module.def("handle_of_stream", [](const py::handle& stream) {
+    return reinterpret_cast<std::uintptr_t>(&to_stream(stream));
+  });
   module.def("stream_with_handle", [](std::uintptr_t handle) {
     const Stream& stream =
         acl::stream_of(reinterpret_cast<void*>(handle));  // NOLINT(performance-no-int-to-ptr)

@@ -3,6 +3,7 @@
 import torch
 
 import softnpu
+import torch_npu
 
 
 @torch.library.custom_op("example::softcap", mutates_args=(), device_types="npu")
@@ -27,8 +28,8 @@ def _(x: torch.Tensor, cap: float) -> torch.Tensor:
 
 if __name__ == "__main__":
     x = torch.zeros(3, device="npu")
-    graph = torch.accelerator.Graph()
-    with torch.Stream("npu"), graph:
+    graph = torch_npu.npu.NPUGraph()
+    with torch_npu.npu.graph(graph):
         y = softcap(x, 30.0)
     x.copy_(torch.tensor([-1000.0, 0.0, 1000.0]))
     graph.replay()

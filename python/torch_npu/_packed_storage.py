@@ -46,7 +46,7 @@ def _require_plain(storage: torch.UntypedStorage, action: str) -> None:
 def _refuse_to_share_by_address() -> None:
     storage_type: Any = torch.UntypedStorage
     get_item, to_dlpack = storage_type.__getitem__, torch.utils.dlpack.to_dlpack
-    swap_memory = storage_type._swap_data_ptr_
+    swap_memory: Any = getattr(storage_type, "_swap_data_ptr_", None)
 
     def get_item_in_order(self: torch.UntypedStorage, index: Any) -> Any:
         if isinstance(index, slice):
@@ -65,6 +65,7 @@ def _refuse_to_share_by_address() -> None:
         return to_dlpack(data, *args, **kwargs)
 
     storage_type.__getitem__ = get_item_in_order
-    storage_type._swap_data_ptr_ = swap_in_order
+    if swap_memory is not None:
+        storage_type._swap_data_ptr_ = swap_in_order
     for module in (torch, torch.utils.dlpack):
         vars(module)["to_dlpack"] = export_in_order

@@ -11,6 +11,11 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 
+def needs_torch(version, feature):
+    """Marks a test of a feature that PyTorch itself lacks before this version."""
+    return pytest.mark.skipif(torch.__version__ < version, reason=f"no {feature} before {version}")
+
+
 @contextlib.contextmanager
 def held_stream():
     """Makes current a stream on which nothing runs until the block ends."""

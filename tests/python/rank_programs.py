@@ -35,7 +35,7 @@ def reductions():
         for op, formula in formulas.items():
             expected = formula(every.double(), 0)
             whole, rooted, part = every[RANK].npu(), every[RANK].npu(), every[0, 0].npu()
-            dist.reduce_scatter_single(part, whole.flatten(), op)
+            dist.reduce_scatter_tensor(part, whole.flatten(), op)
             assert_matches(part, expected[RANK], SIZE)
             dist.reduce_scatter(part.zero_(), list(whole), op)
             assert_matches(part, expected[RANK], SIZE)
@@ -51,7 +51,7 @@ def reductions():
 def movements():
     every = torch.randint(99, (SIZE, SIZE, 3))
     own, out = every[RANK].npu(), torch.zeros_like(every).npu()
-    dist.all_gather_single(out.flatten(0, 1), own)
+    dist.all_gather_into_tensor(out.flatten(0, 1), own)
     assert torch.equal(out.cpu(), every)
     dist.all_gather(list(out.zero_().transpose(0, 1)), own)
     assert torch.equal(out.cpu().transpose(0, 1), every)
@@ -161,7 +161,7 @@ def refusals():
         (lambda: dist.all_reduce(x.int(), ReduceOp.BXOR), "Cannot use ReduceOp.BXOR"),
         (lambda: dist.all_reduce(torch.ones(1).double().npu()), "Unsupported data type float64"),
         (lambda: dist.all_reduce(x.t()), "(?s)must be contiguous.*ERR02002"),
-        (lambda: dist.all_gather_single(x, x), "world size"),
+        (lambda: dist.all_gather_into_tensor(x, x), "world size"),
         (lambda: dist.recv(x), "any source"),
     ]:
         with pytest.raises(RuntimeError, match=message):

@@ -5,7 +5,7 @@ import torch
 
 import softnpu
 import torch_npu
-from helpers import captured, faults, held_stream, names, run_python
+from helpers import captured, faults, held_stream, names, needs_torch, run_python
 
 
 def test_capture_runs_nothing_and_replay_reads_current_contents():
@@ -195,6 +195,7 @@ def test_graphed_callables_train():
     assert names(tasks).count("GraphReplay") == 2
 
 
+@needs_torch("2.12", "torch.accelerator.Graph")
 def test_the_device_generic_graph():
     tensor, graph = torch.zeros(2).npu(), torch.accelerator.Graph()
     with torch.npu.stream(torch.npu.Stream()), graph:

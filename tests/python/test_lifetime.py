@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import run_python
+from helpers import needs_torch, run_python
 
 
 @pytest.mark.parametrize("module", ["npu", "accelerator"])
@@ -20,6 +20,7 @@ def test_a_synchronise_waits_before_any_tensor_exists(module):
     )
 
 
+@needs_torch("2.12", "copy of the context in a backward pass")
 def test_exit_waits_while_autograds_thread_frees_a_backward_pass():
     """A backward pass holds a copy of the context, and either thread may be the last to drop it."""
     done = run_python(

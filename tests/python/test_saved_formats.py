@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from helpers import needs_torch
 from torch_npu import Format, get_npu_format, npu_format_cast
 
 pytestmark = pytest.mark.usefixtures("internal_formats")
@@ -95,8 +96,11 @@ def test_a_lazy_clone_keeps_its_values():
     [
         lambda tensor: torch.utils.dlpack.to_dlpack(tensor),
         lambda tensor: tensor.untyped_storage()[2:8],
-        lambda tensor: (
-            tensor.new_empty(0).untyped_storage()._swap_data_ptr_(tensor.untyped_storage())
+        pytest.param(
+            lambda tensor: (
+                tensor.new_empty(0).untyped_storage()._swap_data_ptr_(tensor.untyped_storage())
+            ),
+            marks=needs_torch("2.13", "_swap_data_ptr_"),
         ),
     ],
 )

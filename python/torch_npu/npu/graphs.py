@@ -120,6 +120,11 @@ class graph:
         self._exits.__exit__(*exception)
 
 
+def _graph_with_cuda_options(npu_graph: NPUGraph, **options: Any) -> graph:
+    """PyTorch also passes options that only CUDA has. They are off, since nothing sets them."""
+    return graph(npu_graph, **{name: value for name, value in options.items() if value})
+
+
 def make_graphed_callables(
     callables: Any,
     sample_args: Any,
@@ -129,8 +134,10 @@ def make_graphed_callables(
 ) -> Any:
     """`torch.cuda.make_graphed_callables`, for this device."""
     # Runs PyTorch's own function, with the CUDA names in its globals bound to this device's.
-    ours = {"CUDAGraph": NPUGraph, "graph": graph, "synchronize": devices.synchronize}
-    cuda = types.SimpleNamespace(**ours, Stream=streams.Stream, stream=streams.stream)
+    ours = {"CUDAGraph": NPUGraph, "graph": _graph_with_cuda_options}
+    cuda = types.SimpleNamespace(
+        **ours, Stream=streams.Stream, stream=streams.stream, synchronize=devices.synchronize
+    )
     names = {
         "torch": types.SimpleNamespace(**vars(torch) | {"cuda": cuda}),
         "graph_pool_handle": graph_pool_handle,
@@ -139,6 +146,7 @@ def make_graphed_callables(
     rebound = types.FunctionType(
         original.__code__, original.__globals__ | names, argdefs=original.__defaults__
     )
+    rebound.__kwdefaults__ = original.__kwdefaults__
     if torch.is_autocast_enabled("npu") and torch.is_autocast_cache_enabled():
         raise RuntimeError(
             "make_graphed_callables does not support the autocast caching: set cache_enabled=False."

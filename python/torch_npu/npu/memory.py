@@ -18,7 +18,7 @@ def empty_cache() -> None:
 
 def host_empty_cache() -> None:
     if is_initialized():
-        torch.accelerator.empty_host_cache()
+        _C.empty_host_cache()
 
 
 def host_memory_stats_as_nested_dict() -> dict[str, Any]:
@@ -91,7 +91,8 @@ def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
     """The device's free and total memory, in bytes."""
     index = existing_index(device)
     init()
-    return torch.accelerator.get_memory_info(index)
+    total = _C.device_memory()
+    return total - memory_reserved(index), total
 
 
 def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) -> None:

@@ -53,7 +53,7 @@ class Stream(torch.Stream):
     def npu_stream(self) -> int:
         """The `aclrtStream` handle, for the C API."""
         handle = _external_handles.get((self.device_index, self.stream_id))
-        return handle or int(self.native_handle)  # type: ignore[attr-defined]
+        return handle or _C.handle_of_stream(self)
 
     @property
     def priority(self) -> NoReturn:
