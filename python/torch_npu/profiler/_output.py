@@ -4,26 +4,43 @@ import csv
 import gzip
 import json
 import os
+import re
 import socket
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import torch
 
+_EVENT_NAME = re.compile(r'("cat": "\w+", "name": )"(.*)"(, "pid": )')
 
-def write_chrome_trace(profiler: torch.profiler.profile, path: Path) -> None:
-    """Uses PyTorch's Python exporter, because Kineto's writes names without escaping them."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    profiler.export_chrome_trace(str(path), use_python_export=True)
-    open_trace: Any = gzip.open if path.suffix == ".gz" else open
-    with open_trace(path, "rt", encoding="utf-8") as file:
-        trace = json.load(file)
+
+def _read_kineto_trace(profiler: Any) -> dict[str, Any]:
+    """Kineto leaves quotes in names unescaped, and replaces other characters. This undoes both."""
+    with tempfile.NamedTemporaryFile(suffix=".json") as file:
+        profiler.export_chrome_trace(file.name)
+        text = Path(file.name).read_text(encoding="utf-8", errors="replace")
+    escaped = _EVENT_NAME.sub(lambda parts: parts[1] + json.dumps(parts[2]) + parts[3], text)
+    trace: dict[str, Any] = json.loads(escaped, strict=False)
+    annotations = {
+        event.correlation_id(): event.name()
+        for event in profiler.profiler.kineto_results.events()
+        if event.is_user_annotation()
+    }
     for event in trace["traceEvents"]:
-        if event["ph"] == "M" and event["name"] == "process_labels":
-            # The exporter calls every device a GPU.
-            event["args"]["labels"] = event["args"]["labels"].replace("GPU", "NPU")
+        if event.get("cat") == "user_annotation":
+            event["name"] = annotations.get(event["args"].get("External id"), event["name"])
+    return trace
+
+
+def write_chrome_trace(
+    profiler: torch.profiler.profile, metadata: Mapping[str, Any], path: Path
+) -> None:
+    trace = {**metadata, **_read_kineto_trace(profiler), "traceName": str(path)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    open_trace: Any = gzip.open if path.suffix == ".gz" else open
     with open_trace(path, "wt", encoding="utf-8") as file:
         file.write(json.dumps(trace))
 

@@ -13,8 +13,7 @@ from torch_npu.profiler._config import _ExperimentalConfig, supported_activities
 from torch_npu.profiler._output import write_chrome_trace
 
 # The attributes of torch.profiler.profile that torch_npu's profile also has.
-_FORWARDED = {"start", "stop", "step", "step_num", "add_metadata_json"}
-_FORWARDED |= {"export_stacks", "export_memory_timeline"}
+_FORWARDED = {"start", "stop", "step", "step_num", "export_stacks", "export_memory_timeline"}
 
 
 class profile:
@@ -29,6 +28,8 @@ class profile:
         **keywords: Any,
     ) -> None:
         self.experimental_config = experimental_config
+        # Kineto would write these without escaping them, so they are added to its trace.
+        self._metadata: dict[str, Any] = {}
         self._profiler = torch.profiler.profile(
             activities=activities or supported_activities(),
             on_trace_ready=(lambda _: on_trace_ready(self)) if on_trace_ready else None,
@@ -48,11 +49,14 @@ class profile:
         return getattr(self._profiler, name)
 
     def add_metadata(self, key: str, value: str) -> None:
-        # PyTorch's version escapes quotes, but not backslashes or line breaks.
-        self._profiler.add_metadata_json(key, json.dumps(value))
+        self._metadata[key] = value
+
+    def add_metadata_json(self, key: str, value: str) -> None:
+        self._metadata[key] = json.loads(value)
 
     def export_chrome_trace(self, output_path: str | os.PathLike[str]) -> None:
-        write_chrome_trace(self._profiler, Path(output_path))
+        write_chrome_trace(self._profiler, self._metadata, Path(output_path))
+        self._metadata.clear()
 
 
 def analyse(profiler_path: str, max_process_number: int = 1, export_type: Any = None) -> None:
