@@ -2,6 +2,7 @@
 
 import functools
 import pathlib
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -83,19 +84,24 @@ def assert_identical(actual, expected, name):
 
 @pytest.mark.parametrize(("dtype", "limit"), SWEEPS)
 def test_lazy_schedule(dtype, limit, tmp_path):
-    path = tmp_path / "lazy.pt"
-    run_python(
-        f"""
-        import torch, {__name__} as sweep
-        sweep.save_all_results({dtype}, {limit}, {str(path)!r})
-        """,
-        timeout=900,
-        SOFTNPU_SCHEDULE="lazy",
-        PYTHONPATH=str(pathlib.Path(__file__).parent),
-    )
-    lazy = torch.load(path)
-    for name, op in operators(dtype).items():
-        assert_identical(lazy[name], results_of(op, dtype, limit), name)
+    def results_under(schedule):
+        path = tmp_path / f"{schedule}.pt"
+        run_python(
+            f"""
+            import torch, {__name__} as sweep
+            sweep.save_all_results({dtype}, {limit}, {str(path)!r})
+            """,
+            timeout=900,
+            SOFTNPU_SCHEDULE=schedule,
+            PYTHONPATH=str(pathlib.Path(__file__).parent),
+            PYTHONHASHSEED="0",  # Some operators' samples come in the order of a set of strings.
+        )
+        return torch.load(path)
+
+    with ThreadPoolExecutor() as pool:
+        eager, lazy = pool.map(results_under, ["eager", "lazy"])
+    for name in operators(dtype):
+        assert_identical(lazy[name], eager[name], name)
 
 
 def replayed(op, *args, **kwargs):
