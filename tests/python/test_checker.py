@@ -70,6 +70,19 @@ def test_the_plugin_acts_before_conftests_and_only_when_asked(tmp_path):
     assert "Unsupported soc version" in run_pytest("--softnpu-soc", "H100", folder=tmp_path).stderr
 
 
+def test_a_fault_left_by_a_failed_test_does_not_fail_the_next(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import torch\n"
+        "def test_first():\n"
+        "    torch.ones(4, device='npu')[torch.tensor([9], device='npu')]\n"
+        "    raise ValueError\n"
+        "def test_second():\n"
+        "    torch.npu.synchronize()\n"
+    )
+    output = run_pytest("--softnpu-devices", "1", folder=tmp_path).stdout
+    assert "1 failed, 1 passed" in output and "ERROR test_it.py::test_first" in output
+
+
 @pytest.mark.parametrize(
     ("soc", "arguments", "words"),
     [
