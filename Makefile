@@ -1,18 +1,26 @@
 # Every target sets up what it needs: .venv, torch, and the build in build/.
 PYTHON ?= python3
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+DEFAULT_TORCH := 2.13.0
+OTHER_TORCHES := 2.9.1 2.10.0 2.11.0 2.12.1 2.14.1
+TORCH ?= $(DEFAULT_TORCH)
 
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Another torch gets an environment and a build folder of its own.
+SUFFIX := $(if $(filter $(DEFAULT_TORCH),$(TORCH)),,-$(TORCH))
+VENV := .venv$(SUFFIX)
+AGAINST_TORCH := --no-build-isolation -Cbuild-dir=build/device$(SUFFIX)
+
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq
 CPP_FILES = $(shell find csrc examples include tests -name '*.cpp' -o -name '*.h')
-CONFIGURE := cmake -S . -G Ninja -Wno-dev --log-level=ERROR -DSOFTNPU_TESTS=ON -DSOFTNPU_WERROR=ON
+CONFIGURE := cmake -S . -G Ninja --log-level=ERROR -DSOFTNPU_TESTS=ON -DSOFTNPU_WERROR=ON
 
-.PHONY: build demo test test-cpp test-sanitized test-full lint format wheel bench conformance \
-  gtest clang-tools
+.PHONY: build demo test test-cpp test-sanitized test-full test-versions test-arm lint format wheel \
+  bench conformance gtest clang-tools arm-tools
 
-build: .venv/ready
-	pip install -q --no-build-isolation --no-deps -e . -Cbuild-dir=build/device
+build: $(VENV)/ready
+	pip install -q $(AGAINST_TORCH) --no-deps -e .
 
 demo: build
 	python examples/chat.py --model '$(MODEL)'
@@ -22,17 +30,29 @@ test: build test-cpp
 	pytest -q
 
 test-full: test
-	pip install -q --no-build-isolation -e '.[libraries]' -Cbuild-dir=build/device
+	pip install -q $(AGAINST_TORCH) -e '.[libraries]'
 	pytest -q -m full
 
-test-cpp: .venv/ready gtest
+test-cpp: $(VENV)/ready gtest
 	$(CONFIGURE) -B build/tests -DSOFTNPU_TORCH=OFF -DCMAKE_BUILD_TYPE=Release
 	cmake --build build/tests
 	build/tests/runtime_tests --gtest_brief=1
 	build/tests/kernels_tests --gtest_brief=1
 
+test-versions:
+	set -e; for version in $(OTHER_TORCHES); do $(MAKE) test TORCH=$$version; done
+
+# The oldest Arm v8 core, and one with every extension that qemu has.
+test-arm: $(VENV)/ready gtest arm-tools
+	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64.cmake -DSOFTNPU_TORCH=OFF \
+	  -DCMAKE_BUILD_TYPE=Release
+	cmake --build build/arm
+	set -e; for cpu in cortex-a53 max; do for layer in runtime kernels; do \
+	  qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $$cpu build/arm/$${layer}_tests --gtest_brief=1; \
+	done; done
+
 # Without address randomisation, which older ThreadSanitizers cannot follow on newer kernels.
-test-sanitized: .venv/ready gtest
+test-sanitized: $(VENV)/ready gtest
 	set -e; for sanitizer in thread address,undefined; do \
 	  folder=build/$${sanitizer%,*}; \
 	  $(CONFIGURE) -B $$folder -DSOFTNPU_TORCH=OFF \
@@ -46,7 +66,7 @@ lint: build gtest clang-tools
 	ruff format --check .
 	mypy
 	clang-format --dry-run -Werror $(CPP_FILES)
-	$(CONFIGURE) -B build/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DSOFTNPU_WERROR=OFF
+	$(CONFIGURE) -B build/lint -DSOFTNPU_UNITY=OFF -DSOFTNPU_WERROR=OFF
 	.ci/files-to-tidy | xargs -r -n 1 -P $$(nproc) clang-tidy -p build/lint --quiet
 
 format: build clang-tools
@@ -56,7 +76,7 @@ format: build clang-tools
 	python tools/operator_table.py
 
 wheel: build
-	pip wheel -q --no-build-isolation --no-deps -w dist . -Cbuild-dir=build/device
+	pip wheel -q $(AGAINST_TORCH) --no-deps -w dist .
 
 bench: build
 	python bench $(ONLY)
@@ -64,10 +84,10 @@ bench: build
 conformance: build
 	python tools/conformance/run.py $(or $(UPSTREAM),$(error set UPSTREAM to a folder with pytorch/ and op-plugin/)) $(ONLY)
 
-.venv/ready: pyproject.toml
-	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	pip install -q torch==2.13.0 scikit-build-core cmake ninja
-	pip install -q --no-build-isolation -e '.[dev]' -Cbuild-dir=build/device
+$(VENV)/ready: pyproject.toml
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	pip install -q torch==$(TORCH) 'scikit-build-core>=1' cmake ninja
+	pip install -q $(AGAINST_TORCH) -e '.[dev]'
 	touch $@
 
 gtest:
@@ -76,3 +96,7 @@ gtest:
 clang-tools:
 	@(command -v clang-tidy && command -v clang-format) >/dev/null || \
 	  ($(APT_INSTALL) clang-tidy clang-format libomp-dev)
+
+arm-tools:
+	@(command -v aarch64-linux-gnu-g++ && command -v qemu-aarch64) >/dev/null || \
+	  ($(APT_INSTALL) g++-aarch64-linux-gnu qemu-user)

@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import Any
 
-from torch_npu import _compatibility  # noqa: F401
+from torch_npu import _extension  # noqa: F401
 
 # isort: split
 from torch_npu import _C, _operators, _registration, distributed, npu, utils, version

@@ -45,18 +45,6 @@ def test_with_no_devices_pytorch_is_as_it_was():
     )
 
 
-def test_another_torch_is_named():
-    run_python(
-        """
-        import pytest, torch
-        torch.__version__ = "2.9.0"
-        with pytest.raises(ImportError, match="built for torch 2.13.0, but torch 2.9.0"):
-            import torch_npu
-        """,
-        TORCH_DEVICE_BACKEND_AUTOLOAD="0",
-    )
-
-
 def test_chips_and_visible_devices_follow_the_environment():
     run_python(
         """
