@@ -26,6 +26,22 @@ def _parser() -> argparse.ArgumentParser:
     _add_golden_options(
         commands.add_parser("golden", parents=[common], help="check operators against golden specs")
     )
+    requirements = commands.add_parser(
+        "requirements", help="print a project's requirements, rewritten to keep softnpu and torch"
+    )
+    requirements.add_argument(
+        "-r",
+        dest="files",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="a requirements file; may be repeated",
+    )
+    requirements.add_argument(
+        "projects", nargs="*", metavar="PROJECT[EXTRAS]", help="an installed project's name"
+    )
+    requirements.set_defaults(handler=_requirements)
     return parser
 
 
@@ -75,10 +91,16 @@ def _info(arguments: argparse.Namespace) -> int:
         )
         return 0
 
+    import torch
+    from packaging.version import Version
+
+    from softnpu import torch_support
     from torch_npu import _C, npu, version
 
+    untried = f" (untried: softnpu was tried up to {torch_support.NEWEST_TRIED})"
     rows = {
         "softnpu": f"{version.__version__} (a software NPU; toolkit {version.cann})",
+        "torch": torch.__version__ + untried * torch_support.is_untried(Version(torch.__version__)),
         "chip": f"{_C.chip().name} (SoC version {_C._npu_get_soc_version()})",
         "devices": npu.device_count(),
         "memory": f"{_C.device_memory() / 2**30:.4g} GiB a device",
@@ -86,6 +108,15 @@ def _info(arguments: argparse.Namespace) -> int:
     }
     for label, value in rows.items():
         print(f"{label:<17}{value}")
+    return 0
+
+
+def _requirements(arguments: argparse.Namespace) -> int:
+    from softnpu import requirements
+
+    if not arguments.files and not arguments.projects:
+        return _fail("requirements needs -r FILE, or the name of an installed project")
+    print(*requirements.beside_softnpu(arguments.files, arguments.projects), sep="\n")
     return 0
 
 

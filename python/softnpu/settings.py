@@ -38,7 +38,7 @@ def apply(options: Any) -> bool:
     given = {
         variable: value
         for variable, _ in _SETTINGS.values()
-        if (value := getattr(options, variable)) is not None
+        if (value := getattr(options, variable, None)) is not None
     }
     os.environ.update(given)
     return bool(given)
