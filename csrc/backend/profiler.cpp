@@ -29,6 +29,20 @@ std::string safe_for_kineto(std::string_view name) {
   return safe;
 }
 
+// Kineto also drops a name that is not ASCII. torch_npu.profiler restores a name from this form.
+std::string in_hexadecimal(std::string_view name) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string digits;
+  for (const unsigned char code : name) digits += {kDigits[code / 16], kDigits[code % 16]};
+  return digits;
+}
+
+bool survives_kineto(std::string_view name) {
+  return std::ranges::all_of(name, [](unsigned char code) {
+    return code >= ' ' && code <= '~' && code != '"' && code != '\\';
+  });
+}
+
 class Session final : public libkineto::IActivityProfilerSession {
  public:
   ~Session() override { Observers::detach(*timeline_); }
@@ -64,6 +78,8 @@ class Session final : public libkineto::IActivityProfilerSession {
       activity.resource = stream.id();
       activity.linked = call(static_cast<std::int32_t>(span.caller));
       activity.addMetadataQuoted("kind", std::string(kind_name(span.kind)));
+      if (!survives_kineto(span.name))
+        activity.addMetadataQuoted("name bytes", in_hexadecimal(span.name));
       activity.addMetadata("device", stream.device());
       activity.addMetadata("stream", stream.id());
       activity.log(logger);

@@ -16,7 +16,7 @@ import torch
 
 import softnpu
 import torch_npu
-from helpers import captured, faults, held_stream, names, needs_torch, run_python
+from helpers import captured, faults, held_stream, names, run_python
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "extending"
@@ -229,15 +229,7 @@ def test_a_bad_argument_raises_at_the_launch(arguments, error, message):
     assert not tasks
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        'say "hi" \\ </script> {0} %s',
-        pytest.param("核", marks=needs_torch("2.13", "Unicode in Kineto's traces")),
-        "HostCallback",
-        "aten::add",
-    ],
-)
+@pytest.mark.parametrize("name", ['say "hi" \\ </script> {0} %s 核', "HostCallback", "aten::add"])
 def test_a_name_is_only_text(name, tmp_path):
     def names_in(file):
         return [event.get("name") for event in json.loads(file.read_bytes())["traceEvents"]]
@@ -252,8 +244,7 @@ def test_a_name_is_only_text(name, tmp_path):
     profile.export_chrome_trace(str(tmp_path / "profile.json"))
     assert name in names(tasks)
     assert name in names_in(tmp_path / "graph.json")
-    # PyTorch's profiler cannot escape these two characters, so it is given lookalikes.
-    assert name.replace('"', "'").replace("\\", "/") in names_in(tmp_path / "profile.json")
+    assert name in names_in(tmp_path / "profile.json")
 
 
 @on_every_path

@@ -32,6 +32,8 @@ def _read_kineto_trace(profiler: Any) -> dict[str, Any]:
     for event in trace["traceEvents"]:
         if event.get("cat") == "user_annotation":
             event["name"] = annotations.get(event["args"].get("External id"), event["name"])
+        elif "name bytes" in event.get("args", {}):
+            event["name"] = bytes.fromhex(event["args"].pop("name bytes")).decode(errors="replace")
     return trace
 
 
