@@ -35,6 +35,7 @@ Pieces pieces_of(const Footprint& footprint) {
       pieces.starts.push_back(address_of(footprint) + offset);
     pieces.length -= footprint.offsets.back();
   }
+  // NOLINTNEXTLINE(modernize-loop-convert): clang 14 cannot compile std::views::reverse.
   for (auto repeat = footprint.repeats.rbegin(); repeat != footprint.repeats.rend(); ++repeat) {
     if (pieces.starts.size() * repeat->count > kMostPieces) break;
     for (const std::uintptr_t start : std::exchange(pieces.starts, {})) {

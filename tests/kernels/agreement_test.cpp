@@ -109,7 +109,8 @@ TEST_P(AgreementTest, AddingRoundsAlikeForEveryBitPattern) {
   std::vector<std::uint16_t> left(1 << 16);
   std::iota(left.begin(), left.end(), 0);
   std::vector<std::uint16_t> right = left;
-  std::ranges::rotate(right, right.begin() + 777);  // Near in size, so that sums need rounding.
+  // Near in size, so that sums need rounding.
+  std::rotate(right.begin(), right.begin() + 777, right.end());
   for (const Element element : kNarrowFloats) {
     const auto run = [&] {
       std::vector<std::uint16_t> out(left.size());
