@@ -61,8 +61,8 @@ def test_an_option_for_the_hardware_is_named():
 
 
 @pytest.mark.parametrize("options", [{}, {"record_shapes": True, "with_stack": True}])
-def test_users_text_reaches_the_trace_unchanged(tmp_path, options):
-    text = 'layer "一" C:\\temp\\\n\t\x01'
+@pytest.mark.parametrize("text", ['layer "attention"', 'layer "一" C:\\temp\\\n\t\x01'])
+def test_users_text_reaches_the_trace_unchanged(tmp_path, options, text):
     handler = torch_npu.profiler.tensorboard_trace_handler(tmp_path / 'a "b"')
     with torch_npu.profiler.profile(on_trace_ready=handler, **options) as profiler:
         profiler.add_metadata(text, text)

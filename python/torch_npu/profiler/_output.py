@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-_EVENT_NAME = re.compile(r'("cat": "\w+", "name": )"(.*)"(, "pid": )')
+_EVENT_NAME = re.compile(r'("cat": "\w+",\s*"name": )"(.*)"(,\s*"pid": )')
 
 
 def _read_kineto_trace(profiler: Any) -> dict[str, Any]:
