@@ -118,6 +118,26 @@ void quantize_rows(const QuantizeRows& quantize) {
   active().kernels->quantize_rows(quantize);
 }
 
+void widen_lanes(Element element, const void* source, float* target, Index count) {
+  active().kernels->widen_lanes(element, source, target, count);
+}
+
+void narrow_lanes(Element element, const float* source, void* target, Index count) {
+  active().kernels->narrow_lanes(element, source, target, count);
+}
+
+void round_lanes(Element element, float* values, Index count) {
+  active().kernels->round_lanes(element, values, count);
+}
+
+void exponentiate(Base base, const float* source, float* target, Index count) {
+  active().kernels->exponentiate(base, source, target, count);
+}
+
+void multiply_tiles(const TileProduct& product) {
+  active().kernels->multiply_tiles(product);
+}
+
 void bucketize(const Bucketize& search) {
   active().kernels->bucketize(search);
 }

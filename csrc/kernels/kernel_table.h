@@ -5,6 +5,7 @@
 #include "kernels/attention.h"
 #include "kernels/bucketize.h"
 #include "kernels/dropout.h"
+#include "kernels/lanes.h"
 #include "kernels/matmul.h"
 #include "kernels/rows.h"
 
@@ -12,7 +13,8 @@
 #define SOFTNPU_FOR_EACH_KERNEL(apply)                                                          \
   apply(matmul) apply(attend) apply(attend_backward) apply(bucketize) apply(write_dropout_bits) \
       apply(add) apply(rms_norm) apply(swiglu) apply(rotate) apply(quantize_rows)               \
-          apply(quant_matmul)
+          apply(quant_matmul) apply(widen_lanes) apply(narrow_lanes) apply(round_lanes)         \
+              apply(exponentiate) apply(multiply_tiles)
 
 namespace softnpu::kernels {
 
