@@ -122,6 +122,14 @@ Block* Allocator::find(const void* address) {
   return block_at(address);
 }
 
+Access Allocator::whole_block_at(const void* address) {
+  const std::lock_guard lock(mutex_);
+  const Block* block = block_at(address);
+  if (block == nullptr) return {};
+  const std::size_t bytes = block->state == Block::State::kFree ? block->size : block->requested;
+  return {block->segment, block->allocation, {block->start, bytes}};
+}
+
 Access Allocator::access_at(const void* address) {
   const std::lock_guard lock(mutex_);
   const Block* block = block_at(address);

@@ -77,6 +77,9 @@ class Allocator {
   // An Access with that block's segment and allocation, for the caller to complete. Unlike the
   // block, it stays valid while other threads allocate and free.
   Access access_at(const void* address);
+  // The same, with the footprint of all that the block's owner asked for. A block that has been
+  // freed counts whole, since a queued task may still use it.
+  Access whole_block_at(const void* address);
   // If the checker is on, has a new block filled with NaN: now if it belongs to no stream, and
   // otherwise just before a task first uses it.
   void poison(const Block& block, Stream* stream);

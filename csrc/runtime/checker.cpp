@@ -15,6 +15,7 @@ struct Narrowing {
 };
 
 thread_local std::vector<Narrowing> narrowings;
+thread_local std::vector<Access> undeclared;
 thread_local const Stream* running_here = nullptr;  // The stream whose task this thread is in.
 
 std::string place(const char* site) {
@@ -90,6 +91,10 @@ void Checker::narrow(const std::byte* declared, Access::Mode mode, Footprint act
   narrowings.push_back({declared, mode, std::move(actual)});
 }
 
+void Checker::also_touched(Access access) {
+  undeclared.push_back(std::move(access));
+}
+
 void Checker::Actor::tick() {
   clock.tick(number);
   snapshot = nullptr;
@@ -153,7 +158,7 @@ void Checker::step_finished(const Stream& stream, const Task& task, const Task& 
   Actor& actor = actor_of(stream);
   // What a callback launched comes after the steps so far, and not after later ones.
   actor.tick();
-  for (const Access& access : step.accesses) {
+  const auto check_access = [&](const Access& access) {
     if (access.allocation) access.allocation->touched = true;
     if (task.origin.replayed && was_freed_before(access.allocation.get(), task) && report_.empty())
       report_ = describe_use_after_free(stream, task, step);
@@ -164,8 +169,10 @@ void Checker::step_finished(const Stream& stream, const Task& task, const Task& 
                   .task = step.name,
                   .site = step.origin.site,
                   .replayed = task.origin.replayed});
-  }
+  };
+  std::ranges::for_each(step.accesses, check_access);
   narrowings.clear();
+  std::ranges::for_each(std::exchange(undeclared, {}), check_access);
 }
 
 void Checker::task_finished(const Stream& stream, const Task& task) {

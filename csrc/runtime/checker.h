@@ -32,6 +32,9 @@ class Checker final : public Observer {
   // `declared`, it has touched only `actual`.
   static void narrow(const std::byte* declared, Access::Mode mode, Footprint actual);
 
+  // The same for a body that cannot declare a footprint at all: it has touched this as well.
+  static void also_touched(Access access);
+
   // Fills new memory with NaN, unless a task has used it by now.
   void poison(const Allocation& allocation, std::byte* start, std::size_t bytes);
   // The same, but just before a task first uses it. Until then, another stream may still be using
