@@ -19,7 +19,7 @@ target_link_libraries(torch INTERFACE ${torch_root}/lib/libtorch_cpu.so ${torch_
 file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS
   csrc/backend/*.cpp csrc/ops/*.cpp csrc/distributed/*.cpp)
 add_library(softnpu SHARED ${device_sources})
-target_link_libraries(softnpu PUBLIC softnpu_runtime torch PRIVATE softnpu_kernels)
+target_link_libraries(softnpu PUBLIC softnpu_runtime torch PRIVATE softnpu_triton)
 target_compile_definitions(softnpu PRIVATE AT_PER_OPERATOR_HEADERS)
 target_include_directories(softnpu PRIVATE include)
 # Calls within the library skip the symbol table, which a tiny operator would feel.

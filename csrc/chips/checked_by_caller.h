@@ -87,6 +87,23 @@ inline constexpr auto kCheckedByCaller = std::to_array<Rule>({
      .message = "Do not support {} during NPU graph capture.",
      .source = "Ascend/pytorch, torch_npu/csrc/core/npu/NPUGraph.cpp"},
 
+    // Triton kernels.
+    {.name = "triton-grid",
+     .code = ErrorCode::kBadValue,
+     .message = "{operator}: coreDim={} can't be greater than UINT16_MAX: the grid should be less "
+                "than 65536, but is {}. Loop over blocks in fewer programs, or set "
+                "TRITON_ALL_BLOCKS_PARALLEL=1.",
+     .source = "triton-lang/triton-ascend, issue 16; vllm-project/vllm-ascend, issue 10138"},
+    {.name = "triton-buffer",
+     .code = ErrorCode::kBadValue,
+     .message = "{operator}: ub overflow, requires {} bits while {} bits available! The tile at {} "
+                "alone is larger than the {chip}'s unified buffer.",
+     .source = "triton-lang/triton-ascend, issue 302"},
+    {.name = "triton-float64",
+     .code = ErrorCode::kNotSupported,
+     .message = "{operator}: the {chip} has no arithmetic in float64, which {} needs.",
+     .source = "triton-lang/triton-ascend, issue 939"},
+
     // Collectives.
     {.name = "hccl-strided-tensor",
      .code = ErrorCode::kCollectiveBadType,

@@ -64,6 +64,10 @@ std::size_t Chip::allocation_padding() const {
   return has(chips::kPaddedAllocations) ? 32 : 0;
 }
 
+std::size_t Chip::unified_buffer() const {
+  return std::size_t{has(chips::kSmallUnifiedBuffer) ? 192U : 256U} << 10;
+}
+
 std::optional<Chip> find_chip(std::string_view name) {
   for (const Row& row : kChips) {
     // Upstream gives every model of the 950 one number, whatever follows in its name.

@@ -52,6 +52,8 @@ struct Chip {
   std::string short_name() const;
   // The bytes that the caching allocator adds to each request.
   std::size_t allocation_padding() const;
+  // The bytes of a vector core's own memory, in which a Triton kernel's tiles must fit.
+  std::size_t unified_buffer() const;
 
   std::string name;
   int soc_version = 0;

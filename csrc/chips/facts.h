@@ -50,4 +50,11 @@ inline constexpr Fact kRoutingCountsAreCumulative{
 inline constexpr std::size_t kMaxDimensions = 8;
 inline constexpr std::size_t kMaxStreams = 2048;
 
+// 192 KiB, where the 950 has 256.
+inline constexpr Fact kSmallUnifiedBuffer{
+    {kA2, kA3}, "triton-lang/triton-ascend, issue 302 and backend/runtime/utils.py"};
+
+// In the grid of one launch. The rule "triton-grid" has the source.
+inline constexpr int kMostTritonPrograms = 65535;
+
 }  // namespace softnpu::chips

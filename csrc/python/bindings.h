@@ -10,6 +10,7 @@ void bind_backend(pybind11::module_& module);
 void bind_memory(pybind11::module_& module);
 void bind_graphs(pybind11::module_& module);
 void bind_tasks(pybind11::module_& module);
+void bind_triton(pybind11::module_& module);
 void bind_lifetime(pybind11::module_& module);
 void bind_distributed(pybind11::module_& module);
 void report_call_sites();

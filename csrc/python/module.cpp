@@ -37,6 +37,7 @@ PYBIND11_MODULE(_C, module) {
   softnpu::bind_memory(module);
   softnpu::bind_graphs(module);
   softnpu::bind_tasks(module);
+  softnpu::bind_triton(module);
   softnpu::bind_lifetime(module);
   softnpu::bind_distributed(module);
 }

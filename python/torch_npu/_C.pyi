@@ -21,6 +21,7 @@ class Chip:
     l2_cache: int
     cube_cores: int
     vector_cores: int
+    unified_buffer: int
     supports_bfloat16: bool
 
 def chip() -> Chip: ...
@@ -112,3 +113,18 @@ class Pool:
     def __init__(self, handle: tuple[int, int], /) -> None: ...
 
 def use_pool(pool: Pool, /) -> Pool: ...
+
+class TritonKernel:
+    def __init__(
+        self,
+        name: str,
+        parameter_names: list[str],
+        written: list[bool],
+        values: list[tuple[str, tuple[int, ...]]],
+        instructions: list[tuple[str, int, list[int], list[int], str, str]],
+        /,
+    ) -> None: ...
+    def launch(self, grid: tuple[int, int, int], arguments: list[Any], /) -> None: ...
+
+def report_triton_float64(kernel: str, location: str, /) -> None: ...
+def report_triton_tile(kernel: str, location: str, size: int, /) -> None: ...
