@@ -38,6 +38,7 @@ test-cpp: $(VENV)/ready gtest
 	cmake --build build/tests
 	build/tests/runtime_tests --gtest_brief=1
 	build/tests/kernels_tests --gtest_brief=1
+	build/tests/triton_tests --gtest_brief=1
 
 test-versions:
 	set -e; for version in $(OTHER_TORCHES); do $(MAKE) test TORCH=$$version; done
@@ -47,7 +48,7 @@ test-arm: $(VENV)/ready gtest arm-tools
 	$(CONFIGURE) -B build/arm --toolchain cmake/aarch64.cmake -DSOFTNPU_TORCH=OFF \
 	  -DCMAKE_BUILD_TYPE=Release
 	cmake --build build/arm
-	set -e; for cpu in cortex-a53 max; do for layer in runtime kernels; do \
+	set -e; for cpu in cortex-a53 max; do for layer in runtime kernels triton; do \
 	  qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu $$cpu build/arm/$${layer}_tests --gtest_brief=1; \
 	done; done
 
@@ -88,6 +89,8 @@ $(VENV)/ready: pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	pip install -q torch==$(TORCH) 'scikit-build-core>=1' cmake ninja
 	pip install -q $(AGAINST_TORCH) -e '.[dev]'
+# A CUDA build of torch has brought the Triton that it needs.
+	pip show -q triton 2>/dev/null || pip install -q triton==3.7.1
 	touch $@
 
 gtest:

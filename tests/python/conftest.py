@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 
 os.environ["SOFTNPU_DEVICES"] = "2"
@@ -8,6 +9,10 @@ import pytest
 import torch
 
 import torch_npu
+
+# The CUDA builds of some versions of torch pin a Triton that softnpu does not run.
+if not importlib.metadata.version("triton").startswith(("3.6.", "3.7.")):
+    collect_ignore_glob = ["test_triton*.py"]
 
 
 @pytest.fixture(autouse=True)

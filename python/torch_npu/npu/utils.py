@@ -11,7 +11,7 @@ from torch_npu.npu.debugging import (
     is_support_inf_nan,
     npu_check_overflow,
 )
-from torch_npu.npu.devices import DeviceLike, device_index, get_soc_version
+from torch_npu.npu.devices import DeviceLike, device_index, get_soc_version, set_device
 from torch_npu.npu.streams import StreamContext
 from torch_npu.utils import get_cann_version
 
@@ -23,6 +23,7 @@ __all__ = [
     "get_soc_version",
     "is_support_inf_nan",
     "npu_check_overflow",
+    "set_device",
 ]
 
 

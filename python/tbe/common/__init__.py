@@ -1,0 +1,1 @@
+"""See `tbe.common.platform`."""
