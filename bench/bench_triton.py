@@ -67,6 +67,7 @@ def rows() -> Iterator[str]:
             partial(_interpreted, name),
             {"TRITON_INTERPRET": "1"},
             reports=True,
+            fresh=True,  # Triton decides at its import whether to interpret.
         )
         yield speed(work, ours, [interpreter], 100)
         yield speed(work, ours, [norm], 0.25)
