@@ -25,14 +25,19 @@ def _kernel(name: str) -> Any:
     return getattr(importlib.import_module("triton_kernels"), name)
 
 
+def _compiled(work: Work) -> Work:
+    """The first call compiles the kernel, and must not be taken for a launch's time."""
+    work()
+    return work
+
+
 def _by_rows(name: str, device: str, rows: int = _SIZE) -> Work:
     x, weight = (random_tensor(shape, device, torch.float16) for shape in [(rows, _SIZE), (_SIZE,)])
-    return partial(_kernel(name)[(rows,)], x, weight, torch.empty_like(x), _SIZE, _SIZE)
+    return _compiled(partial(_kernel(name)[(rows,)], x, weight, torch.empty_like(x), _SIZE, _SIZE))
 
 
 def _interpreted(name: str) -> Work:
     work = _by_rows(name, "cpu", _INTERPRETED_ROWS)
-    work()
 
     def seconds_for_all_rows() -> float:
         start = time.perf_counter()
@@ -48,7 +53,7 @@ def _vendors_norm(x: torch.Tensor, weight: torch.Tensor) -> object:
 
 def _three_tensors(name: str, grid: tuple[int, ...], shape: tuple[int, ...], block: int) -> Work:
     tensors = [random_tensor(shape, "npu", torch.float16) for _ in range(3)]
-    return partial(_kernel(name)[grid], *tensors, shape[0], block)
+    return _compiled(partial(_kernel(name)[grid], *tensors, shape[0], block))
 
 
 def rows() -> Iterator[str]:
