@@ -40,22 +40,12 @@ _MIRRORED_COMPARISONS = {
     "icmpSGT": "less", "fcmpOGT": "less", "icmpUGT": "unsigned_less",
     "icmpSGE": "less_equal", "fcmpOGE": "less_equal", "icmpUGE": "unsigned_less_equal",
 }  # fmt: skip
-_MATH = {"fabs": "abs", "precise_sqrt": "sqrt"} | {
-    name: name
-    for name in [
-        "ceil",
-        "cos",
-        "erf",
-        "exp",
-        "exp2",
-        "floor",
-        "fma",
-        "log",
-        "log2",
-        "rsqrt",
-        "sin",
-        "sqrt",
-    ]
+# Triton's functions of one float, which the engine has under the same names.
+FLOAT_FUNCTIONS = (
+    "ceil", "cos", "erf", "exp", "exp2", "floor", "log", "log2", "rsqrt", "sin", "sqrt",
+)  # fmt: skip
+_MATH = {"fabs": "abs", "fma": "fma", "precise_sqrt": "sqrt"} | {
+    name: name for name in FLOAT_FUNCTIONS
 }
 # Whether the integer side is unsigned.
 _CASTS = {

@@ -9,6 +9,7 @@ from typing import Any
 import triton.language as tl
 from triton.language import core, standard
 
+from softnpu.triton.builder import FLOAT_FUNCTIONS
 from softnpu.triton.ir import INT32
 
 Builtin = Callable[..., Any]
@@ -184,25 +185,11 @@ def _extreme_builtins(extreme: str) -> tuple[Builtin, Builtin]:
     return core.builtin(value), core.builtin(position)
 
 
-_FLOAT_FUNCTIONS = (
-    "ceil",
-    "cos",
-    "erf",
-    "exp",
-    "exp2",
-    "floor",
-    "log",
-    "log2",
-    "rsqrt",
-    "sin",
-    "sqrt",
-)
-
 # By the id of the stock function, since hashing a JIT function would analyse its source.
 REPLACEMENTS: dict[int, Builtin] = {
     id(stock): ours
     for stock, ours in [
-        *((getattr(tl, name), math_builtin(name)) for name in _FLOAT_FUNCTIONS),
+        *((getattr(tl, name), math_builtin(name)) for name in FLOAT_FUNCTIONS),
         *zip((standard.max, standard.argmax), _extreme_builtins("maximum"), strict=True),
         *zip((standard.min, standard.argmin), _extreme_builtins("minimum"), strict=True),
         (standard.sum, sum),
