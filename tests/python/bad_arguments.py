@@ -9,27 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from operator_samples import overload_named
+from operator_samples import declared, overload_named
 
-# Any number is meaningful for these: reaches, limits, seeds, and sizes with a sign convention.
-UNBOUNDED = {
-    *("pre_tokens", "next_tokens", "pre_tockens", "next_tockens", "seed", "offset", "prefix"),
-    *("num_out_tokens", "active_num", "dropout_key", "num_org_vocab_padding"),
-    *(f"{part}_vocab_{end}_index" for part in ("org", "added") for end in ("start", "end")),
-}
-# These set the size of a result, so a large one is right if there is memory for it.
-SIZES = {"size", "sparse_count", "expert_num", "expert_capacity"}
-# A slot below zero is padding.
-MAY_BE_NEGATIVE = {"slot_mapping", "slot_indices", "index"}
-# These cannot be too high: the operator is not told how many experts, rows or tokens exist.
-OPEN_ENDED = {
-    ("_C_ascend::get_masked_input_and_mask", "input"),
-    ("_C_ascend::npu_moe_init_routing_custom", "expert_idx"),
-    ("npu_clipped_swiglu", "group_index"),
-    ("npu_moe_init_routing", "expert_idx"),
-    ("npu_moe_init_routing_v2", "expert_idx"),
-    ("npu_moe_token_permute", "indices"),
-}
+UNBOUNDED, SIZES, MAY_BE_NEGATIVE, OPEN_ENDED = map(
+    declared, ("UNBOUNDED", "SIZES", "MAY_BE_NEGATIVE", "OPEN_ENDED")
+)
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 INTEGERS = (torch.int8, torch.uint8, torch.int32, torch.int64)
 

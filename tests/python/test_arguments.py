@@ -6,11 +6,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from bad_arguments import failures, run
 from helpers import run_python
-from operator_samples import COLLECTIVES, local_samples, overload_named
+from operator_samples import collective_samples, local_samples, overload_named
 from torch_npu import _C
 
 pytestmark = pytest.mark.filterwarnings("ignore:softnpu")
 SAMPLES = local_samples()
+COLLECTIVES = tuple(collective_samples(hcom="any group"))
 COMPUTING = [name for name in SAMPLES if overload_named(name).name() in _C.unread_arguments()]
 WRITING = [name for name in COMPUTING if overload_named(name)._schema.is_mutable]
 
@@ -35,7 +36,7 @@ def test_every_argument_is_read():
         import sys
         sys.path.insert(0, {__file__.rpartition("/")[0]!r})
         from bad_arguments import run
-        from operator_samples import COLLECTIVES, local_samples, overload_named
+        from operator_samples import local_samples, overload_named
         from torch_npu import _C
 
         assert _C.unread_arguments()["npu::npu_rms_norm"] == ["input", "gamma", "epsilon"]
@@ -43,7 +44,7 @@ def test_every_argument_is_read():
             for sample in samples:
                 run(overload_named(name), sample)
         for name, unread in _C.unread_arguments().items():
-            if unread and not name.endswith(COLLECTIVES):
+            if unread and not name.endswith({COLLECTIVES}):
                 print(name, unread)
     """)
     assert not done.stdout
