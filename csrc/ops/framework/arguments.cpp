@@ -35,10 +35,24 @@ bool is_given(const c10::IValue& value) {
 // Source of the codes: Ascend/pytorch, torch_npu/csrc/custom_dtype/Init.h.
 at::ScalarType dtype_numbered(std::int64_t number, std::string_view name) {
   static const std::map<std::int64_t, at::ScalarType> vendor_codes{
-      {256, at::kFloat},        {257, at::kHalf},     {258, at::kChar},     {259, at::kInt},
-      {260, at::kByte},         {262, at::kShort},    {265, at::kLong},     {267, at::kDouble},
-      {268, at::kBool},         {283, at::kBFloat16}, {285, at::kQUInt4x2}, {291, at::kFloat8_e5m2},
-      {292, at::kFloat8_e4m3fn}};
+      {256, at::kFloat},
+      {257, at::kHalf},
+      {258, at::kChar},
+      {259, at::kInt},
+      {260, at::kByte},
+      {262, at::kShort},
+      {265, at::kLong},
+      {267, at::kDouble},
+      {268, at::kBool},
+      {283, at::kBFloat16},
+      {285, at::kQUInt4x2},
+      {291, at::kFloat8_e5m2},
+      {292, at::kFloat8_e4m3fn},
+      {293, at::ScalarType::Float8_e8m0fnu},
+      {296, at::ScalarType::Float4_e2m1fn_x2},
+      // PyTorch lacks hifloat8 and float4_e1m2fn_x2, so its dtypes of raw bits stand for them.
+      {290, at::ScalarType::Bits8},
+      {297, at::ScalarType::Bits4x2}};
   if (number >= 0 && number < static_cast<int>(at::ScalarType::Undefined)) {
     return static_cast<at::ScalarType>(number);
   }

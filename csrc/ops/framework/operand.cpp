@@ -30,6 +30,8 @@ bool is_any(const c10::SymInt& size) {
 }  // namespace
 
 std::string name_of(at::ScalarType dtype) {
+  if (dtype == at::ScalarType::Bits8) return "hifloat8";  // See dtype_numbered.
+  if (dtype == at::ScalarType::Bits4x2) return "float4_e1m2fn_x2";
   return std::string(c10::getDtypeNames(dtype).first);
 }
 
