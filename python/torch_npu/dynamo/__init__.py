@@ -10,9 +10,6 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.utils._pytree import tree_leaves
 
 from torch_npu.dynamo._replayed import Replayed
-from torch_npu.utils._dynamo import _dynamo_register_interface_for_device
-
-_dynamo_register_interface_for_device()
 
 
 def uses_npu(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> bool:

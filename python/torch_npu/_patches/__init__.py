@@ -1,0 +1,27 @@
+"""Changes to PyTorch, for the places where it has no hook for a backend.
+
+Most give users what upstream's patches give them. Each leaves other devices' behaviour alone.
+"""
+
+from torch_npu._patches import (
+    compiler,
+    data_parallel,
+    distributed,
+    flex_attention,
+    modules,
+    packed_storage,
+    tensors,
+)
+
+
+def install() -> None:
+    for patch in (
+        compiler,
+        data_parallel,
+        distributed,
+        flex_attention,
+        modules,
+        packed_storage,
+        tensors,
+    ):
+        patch.install()
