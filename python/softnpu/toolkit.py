@@ -40,6 +40,9 @@ def put_on_paths() -> None:
         ("PATH", Path(__file__).with_name("bin")),
     ):
         os.environ[variable] = os.pathsep.join(filter(None, [str(first), os.environ.get(variable)]))
+    # The toolkit's set-up script sets these, and libraries such as DeepSpeed read them unchecked.
+    for variable in ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"):
+        os.environ.setdefault(variable, str(folder("lib").parent))
     os.environ["_SOFTNPU_PYTHON"] = sys.executable  # The interpreter that bin/npu-smi starts.
 
 
