@@ -4,6 +4,7 @@ import collections
 import copy
 import io
 import pickle
+import pickletools
 import zipfile
 from pathlib import Path
 
@@ -129,6 +130,19 @@ def test_files_of_the_first_release_open(name):
         assert get_npu_format(loaded[key]) is layout
 
 
+def test_a_saved_tensor_has_the_notes_that_upstream_reads():
+    file = saved(npu_format_cast(counting((20, 24)).npu(), Format.FRACTAL_NZ))
+    with zipfile.ZipFile(file) as archive:
+        pickled = archive.read("archive/data.pkl")
+    assert {word for _, word, _ in pickletools.genops(pickled) if isinstance(word, str)} >= {
+        "base_sizes_/20/24/",
+        "base_strides_/24/1/",
+        "storage_sizes_/20/24/",
+        "origin_format_/ND",
+        "npu_format_/FRACTAL_NZ",
+    }
+
+
 def with_metadata_replaced(file, old, new):
     old, new = (len(text).to_bytes(4, "little") + text.encode() for text in (old, new))
     assert old in file.getvalue()
@@ -146,7 +160,7 @@ BAD_TILES = ["", "2", "0/16", "3/16", "2/0", "2/24", "4/16", f"2/{2**59}", f"2/{
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        *(("base_sizes_/20/20", f"base_sizes_/{sizes}") for sizes in BAD_SIZES),
+        *(("base_sizes_/20/20/", f"base_sizes_/{sizes}") for sizes in BAD_SIZES),
         *(("softnpu_tile_/2/16", f"softnpu_tile_/{tile}") for tile in BAD_TILES),
         *(("npu_format_/FRACTAL_NZ", f"npu_format_/{name}") for name in ["NZ", "NDC1HWC0"]),
     ],

@@ -12,6 +12,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <c10/util/safe_numerics.h>
+#include <c10/util/strides.h>
 #include <torch/csrc/jit/serialization/pickler_helper.h>
 
 #include <bit>
@@ -33,11 +34,22 @@ constexpr const char* kLogicalKey = "softnpu_logical_bytes";
 
 constexpr const char* kDamaged = "The saved tensor's layout is damaged: ";
 
+// Upstream's reader drops a number that no slash follows.
+std::string text_of(at::IntArrayRef numbers) {
+  std::string text;
+  for (const std::int64_t number : numbers) text += concat(number, "/");
+  return text;
+}
+
 void save(const at::Tensor& tensor, Metadata& metadata) {
   if (!has_private_format(tensor)) return;
   const Layout layout = layout_of(tensor);
   metadata[concat(kFormatKey, name_of(layout.format))] = true;
-  metadata[concat(kSizesKey, c10::Join("/", layout.sizes))] = true;
+  metadata[concat(kSizesKey, text_of(layout.sizes))] = true;
+  // Only upstream reads these three.
+  metadata[concat("base_strides_/", text_of(c10::contiguous_strides(layout.sizes)))] = true;
+  metadata[concat("storage_sizes_/", text_of(layout.sizes))] = true;
+  metadata[concat("origin_format_/", name_of(base_of(layout.format)))] = true;
   metadata[concat(kTileKey, layout.item_bytes, "/", layout.run)] = true;
   metadata[kLogicalKey] = true;
 }
@@ -49,7 +61,7 @@ std::optional<std::string> value_of(const Metadata& metadata, std::string_view k
   return std::nullopt;
 }
 
-// Parses "20/30", or upstream's "20/30/".
+// Parses "20/30/". Early releases wrote no last slash.
 at::DimVector numbers_in(const std::string& text) {
   at::DimVector numbers;
   const char* const end = text.data() + text.size();
