@@ -4,8 +4,6 @@ from typing import Any
 
 import torch
 
-from torch_npu import _C
-
 NAMESPACES = ("npu", "atb")
 
 # Source: Ascend/pytorch, torch_npu/csrc/custom_dtype/Init.h.
@@ -35,32 +33,10 @@ def names() -> set[str]:
     return operators | _DTYPE_CODES.keys()
 
 
-def explain_missing(namespace: str) -> None:
-    """Makes `torch.ops.<namespace>` say that it is softnpu which lacks an operator."""
-
-    class Namespace(torch._ops._OpNamespace):
-        __module__ = "torch._ops"  # Operators inherit it, and traced graphs name them by it.
-
-        def __getattr__(self, name: str) -> Any:
-            try:
-                return super().__getattr__(name)
-            except AttributeError as error:
-                lack = f"softnpu does not implement the operator {namespace}::{name}"
-                if not name.startswith("__"):
-                    _C.log_missing(f"{namespace}::{name}", f"{lack}.")
-                raise AttributeError(f"{error}: {lack}") from None
-
-    getattr(torch.ops, namespace).__class__ = Namespace
-
-
 def find(name: str) -> Any:
     if name in _DTYPE_CODES:
         return _DTYPE_CODES[name]
     for space in NAMESPACES:
         if torch._C._jit_get_schemas_for_operator(f"{space}::{name}"):
             return getattr(getattr(torch.ops, space), name)
-    message = f"module 'torch_npu' has no attribute '{name}'"
-    if name.lstrip("_").startswith("npu_"):
-        message += f": softnpu does not implement the operator {name}"
-        _C.log_missing(name, f"softnpu does not implement the operator {name}.")
-    raise AttributeError(message)
+    raise AttributeError(f"module 'torch_npu' has no attribute '{name}'")

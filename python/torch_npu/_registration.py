@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_npu import _C, _operators, _patches, _vllm_ascend, npu, utils, version
+from torch_npu import _C, _missing, _patches, _vllm_ascend, npu, utils, version
 from torch_npu.distributed import _backend as hccl
 from torch_npu.npu._state import CLAIMS_ACCELERATOR
 
@@ -21,8 +21,7 @@ def register() -> None:
         utils.storage.install()
         hccl.register()
         _vllm_ascend.install()
-        for namespace in _operators.NAMESPACES:
-            _operators.explain_missing(namespace)
+        _missing.install()
         activities: Any = torch.profiler.ProfilerActivity
         activities.NPU = activities.PrivateUse1
     # torch.npu exists even with no device, because programs call torch.npu.is_available().

@@ -182,9 +182,3 @@ def test_dropout_with_add_softmax():
     assert_matches(weights, expected)
     assert_matches(dropped, expected * kept / 0.75)
     assert 0.7 < kept.float().mean() < 0.8
-
-
-def test_an_operator_that_softnpu_lacks_says_so():
-    assert not hasattr(torch_npu, "npu_mla_prolog_v3")
-    with pytest.raises(AttributeError, match="does not implement the operator npu_mla_prolog_v3"):
-        torch_npu.npu_mla_prolog_v3()

@@ -7,7 +7,7 @@ import ctypes
 from collections.abc import Callable
 
 from softnpu import toolkit
-from torch_npu import _C, _operators
+from torch_npu import _C, _missing
 
 # A device, a size, an address, and the physical memory behind it, which has no name here.
 Handle = tuple[int, int, int, int]
@@ -15,7 +15,7 @@ Handle = tuple[int, int, int, int]
 _library = ctypes.CDLL(str(toolkit.folder("lib") / "vllm_ascend_C.so"))
 _library.softnpu_set_has_pages.restype = ctypes.c_char_p
 _C.check_definitions()
-_operators.explain_missing("_C_ascend")
+_missing.explain_operators("_C_ascend", blame_every_name=True)
 
 _Listener = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_size_t, ctypes.c_void_p)
 _listeners: list[object] = []  # The library keeps only their addresses.

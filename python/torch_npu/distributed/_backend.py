@@ -5,11 +5,12 @@ import functools
 import multiprocessing.util
 import os
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 import torch.distributed as dist
 
 from torch_npu import _C
+from torch_npu._errors import not_supported
 
 _Group = _C._distributed_c10d.ProcessGroupHCCL
 
@@ -47,6 +48,11 @@ def _create(request: Any, chosen: Any) -> Any:
     return _Group(request.store, request.group_rank, request.group_size, options)
 
 
+def _refuse_lccl(request: Any, chosen: Any) -> NoReturn:
+    raise not_supported("softnpu does not implement the lccl backend. Use hccl.")
+
+
 def register() -> None:
     dist.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
+    dist.Backend.register_backend("lccl", _refuse_lccl, extended_api=True, devices=["npu"])
     dist.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
