@@ -1,6 +1,7 @@
 // Lets torch.compile trace an operator that writes its arguments and also has results.
 
 #include <ATen/FunctionalTensorWrapper.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 
 #include <algorithm>
 
@@ -26,7 +27,10 @@ c10::FunctionSchema functional_twin_of(const c10::FunctionSchema& schema) {
   std::vector<c10::Argument> arguments;
   for (const c10::Argument& argument : schema.arguments())
     arguments.emplace_back(argument.name(), argument.type(), argument.real_type());
-  return {concat("softnpu::", schema.name().substr(schema.name().rfind(':') + 1), "_on_copies"),
+  // Another namespace may reuse a name of `npu`, so its twins keep it as a prefix.
+  const std::string space = schema.name().substr(0, schema.name().find(':'));
+  const std::string name = schema.name().substr(space.size() + 2);
+  return {concat("softnpu::", space == "npu" ? "" : space + "_", name, "_on_copies"),
           schema.overload_name().empty() ? "" : "from_" + schema.overload_name(),
           std::move(arguments),
           {c10::Argument("", c10::ListType::ofTensors())}};
