@@ -8,6 +8,7 @@ from torch_npu import _extension  # noqa: F401
 
 # isort: split
 from torch_npu import _C, _operators, _registration, distributed, npu, utils, version
+from torch_npu._checksum import matmul_checksum
 from torch_npu.npu._format import Format, get_npu_format
 from torch_npu.npu.allocator import erase_stream
 from torch_npu.version import __version__
@@ -19,13 +20,14 @@ __all__ = [
     "distributed",
     "erase_stream",
     "get_npu_format",
+    "matmul_checksum",
     "npu",
     "utils",
     "version",
 ]
 
 
-_LAZY_MODULES = ("contrib", "dynamo", "op_plugin", "optim", "profiler")
+_LAZY_MODULES = ("contrib", "dynamo", "jit", "op_plugin", "optim", "profiler")
 
 
 def __getattr__(name: str) -> Any:

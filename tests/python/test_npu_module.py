@@ -1,6 +1,7 @@
 """The smaller parts of torch.npu."""
 
 import ctypes
+import importlib
 
 import pytest
 import torch
@@ -67,3 +68,41 @@ def test_deterministic_mode_fills_new_memory():
         assert grown.isnan().tolist() == [False, True, True]
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def test_the_vendors_modules_hold_the_same_objects():
+    for module, name in [
+        ("aclnn.backends", "version"),
+        ("autocast_utils", "get_autocast_dtype"),
+        ("amp.autocast_mode", "get_autocast_dtype"),
+        ("deterministic", "enable_deterministic_with_backward"),
+        ("graphs", "graph_task_group_begin"),
+        ("mstx", "mstx"),
+        ("npu_config", "set_stream_limit"),
+        ("utils", "synchronize"),
+    ]:
+        holder = torch.npu.aclnn if module.startswith("aclnn") else torch.npu
+        assert getattr(importlib.import_module(f"torch_npu.npu.{module}"), name) is getattr(
+            holder, name
+        )
+    with torch.npu.aclnn.flags(allow_hf32=False):
+        assert not torch.npu.conv.allow_hf32 and not torch.npu.aclnn.allow_hf32
+    assert torch.npu.aclnn.allow_hf32
+
+
+def test_scopes_hold_for_their_block_and_compile():
+    scope, stream = torch.npu.npugraph_ex.scope, torch.npu.current_stream()
+
+    def scoped(x, look=lambda: None):
+        with scope.limit_core_num(4, 5), scope.deterministic(1):
+            return x + 1, look()
+
+    def settings():
+        return torch.npu.get_stream_limit(stream), torch.are_deterministic_algorithms_enabled()
+
+    x, before = torch.ones(2).npu(), settings()
+    assert scoped(x, settings)[1] == ({"cube_core_num": 4, "vector_core_num": 5}, True)
+    assert settings() == before
+    assert torch.compile(scoped, backend="npugraph_ex", fullgraph=True)(x)[0].tolist() == [2, 2]
+    with pytest.warns(match="writes no cache"):
+        assert torch.npu.npugraph_ex.inference.cache_compile(scoped)(x)[0].tolist() == [2, 2]

@@ -2,11 +2,16 @@
 
 from typing import Any
 
-from torch_npu.npu import amp, npugraph_ex, random, utils
+from torch_npu.npu import aclnn, amp, npugraph_ex, random, utils
 from torch_npu.npu._graph_dispatch import NpuGraphOpHandler, register_npu_graph_handler
-from torch_npu.npu._hardware import UNIMPLEMENTED as _UNIMPLEMENTED
-from torch_npu.npu._hardware import current_blas_handle, ipc_collect, npurt
-from torch_npu.npu._markers import mstx
+from torch_npu.npu._hardware import REFUSALS as _REFUSALS
+from torch_npu.npu._hardware import (
+    current_blas_handle,
+    ipc_collect,
+    npurt,
+    restart_device,
+    stop_device,
+)
 from torch_npu.npu._state import _is_in_bad_fork, _lazy_call, init, is_initialized
 from torch_npu.npu.allocator import (
     MemPool,
@@ -16,7 +21,7 @@ from torch_npu.npu.allocator import (
     memory_snapshot,
     use_mem_pool,
 )
-from torch_npu.npu.amp.autocast_mode import (
+from torch_npu.npu.autocast_utils import (
     get_amp_supported_dtype,
     get_autocast_dtype,
     is_autocast_enabled,
@@ -24,7 +29,6 @@ from torch_npu.npu.amp.autocast_mode import (
     set_autocast_enabled,
 )
 from torch_npu.npu.backends import (
-    aclnn,
     enable_flash_sdp,
     enable_math_sdp,
     enable_mem_efficient_sdp,
@@ -44,12 +48,14 @@ from torch_npu.npu.core_limits import (
 )
 from torch_npu.npu.debugging import (
     clear_npu_overflow_flag,
-    disable_deterministic_with_backward,
-    enable_deterministic_with_backward,
     get_npu_overflow_flag,
     get_sync_debug_mode,
-    set_deterministic_level,
     set_sync_debug_mode,
+)
+from torch_npu.npu.deterministic import (
+    disable_deterministic_with_backward,
+    enable_deterministic_with_backward,
+    set_deterministic_level,
 )
 from torch_npu.npu.devices import (
     are_compatible_impl_enabled,
@@ -74,10 +80,14 @@ from torch_npu.npu.graphs import (
     graph_pool_handle,
     is_current_stream_capturing,
     make_graphed_callables,
+    super_kernel_scope_begin,
+    super_kernel_scope_end,
 )
 from torch_npu.npu.legacy_types import LEGACY_TYPES as _LEGACY_TYPES
 from torch_npu.npu.memory import (
+    change_current_allocator,
     empty_cache,
+    empty_virt_addr_cache,
     get_allocator_backend,
     get_per_process_memory_fraction,
     host_empty_cache,
@@ -101,14 +111,19 @@ from torch_npu.npu.memory import (
     reset_peak_memory_stats,
     set_per_process_memory_fraction,
 )
+from torch_npu.npu.mstx import mstx
 from torch_npu.npu.npu_config import (
     CubeMathType,
     config,
     conv,
+    finalize_dump,
     get_mm_bmm_format_nd,
+    init_dump,
     is_jit_compile_false,
     matmul,
+    set_aoe,
     set_compile_mode,
+    set_dump,
     set_mm_bmm_format_nd,
     set_option,
 )
@@ -141,11 +156,20 @@ from torch_npu.npu.task_groups import (
     graph_task_update_begin,
     graph_task_update_end,
 )
-from torch_npu.npu.utils import _get_device_index
+from torch_npu.npu.utils import (
+    _get_device_index,
+    check_uce_in_memory,
+    obfuscation_calculate,
+    obfuscation_finalize,
+    obfuscation_initialize,
+    set_op_timeout_ms,
+    stress_detect,
+    utilization,
+)
 
 _lazy_init = init  # What PyTorch calls before the first use of the device.
 
-globals().update(_LEGACY_TYPES | _UNIMPLEMENTED)
+globals().update(_LEGACY_TYPES)
 
 __all__ = [name for name in globals() if not name.startswith("_") and name != "Any"]
 

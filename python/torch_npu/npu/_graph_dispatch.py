@@ -58,6 +58,11 @@ class NpuGraphOpHandler:
         return result
 
     @classmethod
+    def record_wrap_kwarg(cls, key: str, value: Any, tensor_param_names: Sequence[str]) -> Any:
+        """What a capture keeps of a keyword argument, for launching the operator again."""
+        return _snapshot(value)
+
+    @classmethod
     def get_update_specs(cls, op_name: str) -> list[tuple[str, Any, str]]:
         return cls.UPDATE_SPECS.get(op_name, [])
 
@@ -198,8 +203,12 @@ class _GraphDispatchMode(TorchDispatchMode):
             result = func(*args, **kwargs)
         finally:
             handle = _C.end_task_group(stream)
+        tensors = [one.name for one in func._schema.arguments if "Tensor" in str(one.type)]
+        kept = {
+            key: handler.record_wrap_kwarg(key, value, tensors) for key, value in kwargs.items()
+        }
         self.graph_dispatch_records.append(
-            _GraphDispatchRecord(event, handle, func, *_snapshot((list(args), kwargs)))
+            _GraphDispatchRecord(event, handle, func, _snapshot(list(args)), kept)
         )
         return handler.postprocess_result(result, kwargs)
 

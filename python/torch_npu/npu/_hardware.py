@@ -9,23 +9,22 @@ from typing import Any, NoReturn
 from torch_npu._errors import not_supported
 from torch_npu.npu._state import init
 
-_UNIMPLEMENTED_NAMES = """
-    change_current_allocator check_uce_in_memory empty_virt_addr_cache
-    finalize_dump init_dump obfuscation_calculate obfuscation_finalize obfuscation_initialize
-    restart_device set_aoe set_dump set_op_timeout_ms stop_device stress_detect
-    super_kernel_scope_begin super_kernel_scope_end utilization
-"""
+REFUSALS: dict[str, Callable[..., NoReturn]] = {}
 
 
-def _unimplemented(name: str) -> Callable[..., NoReturn]:
+def refusal(path: str, needs: str) -> Callable[..., NoReturn]:
+    """Stands in for the function at this dotted path, and says what that one needs."""
+
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise not_supported(f"softnpu does not implement torch.npu.{name}.")
+        raise not_supported(f"softnpu does not implement {path}: it needs {needs}.")
 
-    refuse.__name__ = refuse.__qualname__ = name
+    refuse.__name__ = refuse.__qualname__ = path.rpartition(".")[2]
+    REFUSALS[path] = refuse
     return refuse
 
 
-UNIMPLEMENTED = {name: _unimplemented(name) for name in _UNIMPLEMENTED_NAMES.split()}
+restart_device = refusal("torch.npu.restart_device", "the chip's driver")
+stop_device = refusal("torch.npu.stop_device", "the chip's driver")
 
 
 def current_blas_handle() -> None:

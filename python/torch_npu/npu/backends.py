@@ -14,7 +14,7 @@ from torch.backends.cuda import (
     mem_efficient_sdp_enabled,
 )
 
-from torch_npu.npu import npu_config
+from torch_npu.npu import aclnn
 
 __all__ = [
     "aclnn",
@@ -54,19 +54,3 @@ def preferred_linalg_library(backend: object = None) -> torch._C._LinalgBackend:
             "An NPU has one linear algebra library, so `backend` changes nothing.", stacklevel=2
         )
     return torch._C._LinalgBackend.Default
-
-
-class _Aclnn(npu_config._Precision):
-    @contextlib.contextmanager
-    def flags(self, allow_hf32: bool = True) -> Iterator[None]:
-        before, self.allow_hf32 = self.allow_hf32, allow_hf32
-        try:
-            yield
-        finally:
-            self.allow_hf32 = before
-
-    def version(self) -> None:
-        """Returns None, as the vendor's function does."""
-
-
-aclnn = _Aclnn("ALLOW_CONV_HF32", by_default=True)

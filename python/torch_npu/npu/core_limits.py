@@ -1,5 +1,8 @@
 """How many cores a device or a stream may use. The limits are stored but have no effect."""
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 
 from torch_npu import _C
@@ -66,3 +69,13 @@ def reset_stream_limit(stream: torch.Stream) -> None:
 def get_stream_limit(stream: torch.Stream) -> Limits:
     own = _limits.get(_stream(stream), {})
     return get_device_limit(stream.device_index) | own
+
+
+@contextlib.contextmanager
+def stream_limit(stream: torch.Stream, cube_num: int, vector_num: int) -> Iterator[None]:
+    before = dict(_limits.get(_stream(stream), {}))
+    set_stream_limit(stream, cube_num, vector_num)
+    try:
+        yield
+    finally:
+        _limits[_stream(stream)] = before

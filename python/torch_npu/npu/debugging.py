@@ -1,13 +1,17 @@
-"""Finding synchronisations and overflows, and asking for repeatable results."""
+"""Finding synchronisations and overflows."""
 
 import math
 import warnings
-from typing import Any
 
 import torch
 
 from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded, not_supported
+from torch_npu.npu.deterministic import (  # noqa: F401
+    disable_deterministic_with_backward,
+    enable_deterministic_with_backward,
+    set_deterministic_level,
+)
 
 _SYNC_MODES = ("default", "warn", "error")
 
@@ -50,33 +54,3 @@ def clear_npu_overflow_flag() -> None:
     warnings.warn(
         "clear_npu_overflow_flag does nothing where overflow gives infinity.", stacklevel=2
     )
-
-
-def set_deterministic_level(level: int) -> None:
-    """Turns PyTorch's deterministic mode on for any level above 0."""
-    if level not in range(4):
-        raise ValueError(coded(f"level must be from 0 to 3, not {level!r}.", ErrorCode.BAD_VALUE))
-    torch.use_deterministic_algorithms(level > 0)
-
-
-class _SetDeterministic(torch.autograd.Function):
-    """Sets the deterministic mode in the forward pass, and its opposite in the backward pass."""
-
-    @staticmethod
-    def forward(context: Any, tensor: torch.Tensor, on: bool) -> torch.Tensor:
-        context.on = on
-        torch.use_deterministic_algorithms(on)
-        return tensor
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> Any:
-        torch.use_deterministic_algorithms(not context.on)
-        return gradients[0], None
-
-
-def enable_deterministic_with_backward(tensor: torch.Tensor) -> Any:
-    return _SetDeterministic.apply(tensor, True)
-
-
-def disable_deterministic_with_backward(tensor: torch.Tensor) -> Any:
-    return _SetDeterministic.apply(tensor, False)

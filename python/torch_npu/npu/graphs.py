@@ -15,9 +15,19 @@ from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded, not_supported
 from torch_npu.npu import devices, memory, streams
 from torch_npu.npu._graph_dispatch import _GraphDispatchMode
+from torch_npu.npu._hardware import refusal
 from torch_npu.npu._state import is_initialized
+from torch_npu.npu.task_groups import (  # noqa: F401
+    graph_task_group_begin,
+    graph_task_group_end,
+    graph_task_update_begin,
+    graph_task_update_end,
+)
 
 Pool = tuple[int, int]
+
+super_kernel_scope_begin = refusal("torch.npu.super_kernel_scope_begin", "the chip's compiler")
+super_kernel_scope_end = refusal("torch.npu.super_kernel_scope_end", "the chip's compiler")
 
 
 def is_current_stream_capturing() -> bool:

@@ -10,6 +10,7 @@ import torch
 
 from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded
+from torch_npu.npu._hardware import refusal
 from torch_npu.npu._state import init, is_initialized
 from torch_npu.npu.allocator import (  # noqa: F401
     MemPool,
@@ -163,3 +164,10 @@ def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
                 row(label, [counter[name] for name in ("current", "peak", "allocated", "freed")])
             )
     return "\n".join(lines) + "\n"
+
+
+change_current_allocator = refusal(
+    "torch.npu.change_current_allocator",
+    "an allocator that can be replaced. Give yours to a MemPool",
+)
+empty_virt_addr_cache = refusal("torch.npu.empty_virt_addr_cache", "expandable segments")

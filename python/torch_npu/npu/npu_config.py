@@ -6,7 +6,15 @@ from typing import Any
 
 from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded
+from torch_npu.npu._hardware import refusal
 from torch_npu.npu._state import init, is_initialized
+from torch_npu.npu.core_limits import (  # noqa: F401
+    get_device_limit,
+    get_stream_limit,
+    reset_stream_limit,
+    set_device_limit,
+    set_stream_limit,
+)
 from torch_npu.npu.devices import synchronize
 
 _CHOICES = {
@@ -109,3 +117,8 @@ class _Matmul(_Precision):
 config = _Config()
 matmul = _Matmul("ALLOW_MATMUL_HF32", by_default=False)
 conv = _Precision("ALLOW_CONV_HF32", by_default=True)
+
+init_dump = refusal("torch.npu.init_dump", "the toolkit's dump service")
+set_dump = refusal("torch.npu.set_dump", "the toolkit's dump service")
+finalize_dump = refusal("torch.npu.finalize_dump", "the toolkit's dump service")
+set_aoe = refusal("torch.npu.set_aoe", "the toolkit's graph compiler")

@@ -52,6 +52,11 @@ class Stream(torch.Stream):
     def wait_stream(self, stream: torch.Stream) -> None:
         self.wait_event(stream.record_event())
 
+    def set_data_preprocess_stream(self, is_data_preprocess_stream: bool = False) -> None:
+        """On the chip, keeps this stream's operators off the AI cores. Here all use the CPU."""
+        if not isinstance(is_data_preprocess_stream, bool):
+            raise TypeError(f"Expected a bool, but got {type(is_data_preprocess_stream).__name__}.")
+
     @property
     def npu_stream(self) -> int:
         """The `aclrtStream` handle, for the C API."""

@@ -1,30 +1,46 @@
-"""Helpers that libraries import from this module by name."""
+"""The toolkit's version, and what else programs import from the vendor's module of this name."""
 
 import re
 
 import torch
 
 from torch_npu import _C
+from torch_npu.npu._hardware import current_blas_handle, ipc_collect, refusal
 from torch_npu.npu.debugging import (
     clear_npu_overflow_flag,
     get_npu_overflow_flag,
+    get_sync_debug_mode,
     is_support_inf_nan,
     npu_check_overflow,
+    set_sync_debug_mode,
 )
-from torch_npu.npu.devices import DeviceLike, device_index, get_soc_version, set_device
-from torch_npu.npu.streams import StreamContext
-from torch_npu.utils import get_cann_version
+from torch_npu.npu.devices import (
+    DeviceLike,
+    current_device,
+    device,
+    device_index,
+    device_of,
+    get_soc_version,
+    is_bf16_supported,
+    set_device,
+    synchronize,
+)
+from torch_npu.npu.npu_config import finalize_dump, init_dump, set_dump
+from torch_npu.npu.streams import StreamContext, current_stream, default_stream, set_stream, stream
+from torch_npu.version import cann
 
-__all__ = [
-    "StreamContext",
-    "clear_npu_overflow_flag",
-    "get_cann_version",
-    "get_npu_overflow_flag",
-    "get_soc_version",
-    "is_support_inf_nan",
-    "npu_check_overflow",
-    "set_device",
-]
+check_uce_in_memory = refusal("torch.npu.check_uce_in_memory", "the chip's driver")
+set_op_timeout_ms = refusal("torch.npu.set_op_timeout_ms", "the chip's watchdog")
+stress_detect = refusal("torch.npu.stress_detect", "a chip to test")
+utilization = refusal("torch.npu.utilization", "the chip's counters")
+obfuscation_initialize = refusal("torch.npu.obfuscation_initialize", "the chip's trusted core")
+obfuscation_calculate = refusal("torch.npu.obfuscation_calculate", "the chip's trusted core")
+obfuscation_finalize = refusal("torch.npu.obfuscation_finalize", "the chip's trusted core")
+
+
+def get_cann_version(module: str = "CANN") -> str:
+    """The toolkit release that softnpu follows. Every module of the toolkit has the same one."""
+    return cann
 
 
 def _get_device_index(device: DeviceLike, optional: bool = False, allow_cpu: bool = False) -> int:

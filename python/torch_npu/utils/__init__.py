@@ -1,22 +1,24 @@
 """The vendor's utilities."""
 
-from torch_npu import version
+from torch_npu.npu.utils import get_cann_version
 from torch_npu.utils import storage
+from torch_npu.utils.affinity import reset_thread_affinity, set_thread_affinity
 from torch_npu.utils.combine_tensors import (
     get_part_combined_tensor,
     is_combined_tensor_valid,
     npu_combine_tensors,
 )
+from torch_npu.utils.flops_count import FlopsCounter
+from torch_npu.utils.serialization import save_async
 
 __all__ = [
+    "FlopsCounter",
     "get_cann_version",
     "get_part_combined_tensor",
     "is_combined_tensor_valid",
     "npu_combine_tensors",
+    "reset_thread_affinity",
+    "save_async",
+    "set_thread_affinity",
     "storage",
 ]
-
-
-def get_cann_version(module: str = "CANN") -> str:
-    """The toolkit release that softnpu follows. Every module of the toolkit has the same one."""
-    return version.cann

@@ -1,8 +1,10 @@
 """`torch.npu.mstx`: named ranges, which profilers show beside the host's operators."""
 
+import functools
 import itertools
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from torch.profiler import record_function
@@ -12,7 +14,34 @@ _open: dict[int, record_function] = {}
 _stacks: dict[tuple[int, str], list[int]] = defaultdict(list)
 
 
+class annotate:
+    """A range around a `with` block, or around each call of a function, by default in its name."""
+
+    def __init__(self, message: str = "", stream: Any = None, domain: str = "default") -> None:
+        self.message, self.stream, self.domain = message, stream, domain
+        self.range_id: int | None = None
+
+    def __enter__(self) -> "annotate":
+        self.range_id = mstx.range_start(self.message, self.stream, self.domain)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self.range_id is not None:
+            mstx.range_end(self.range_id, self.domain)
+            self.range_id = None
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def annotated(*args: Any, **kwargs: Any) -> Any:
+            with annotate(self.message or function.__name__, self.stream, self.domain):
+                return function(*args, **kwargs)
+
+        return annotated
+
+
 class mstx:
+    annotate = annotate
+
     @staticmethod
     def mstx_range(message: str, stream: Any = None, domain: str = "default") -> record_function:
         """A decorator, or a context manager. The range's name includes its domain and stream."""

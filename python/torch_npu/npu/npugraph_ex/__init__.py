@@ -3,7 +3,9 @@
 import importlib
 from typing import Any
 
-__all__ = ["compile_fx", "register_replacement"]  # noqa: F822
+from torch_npu.npu.npugraph_ex import inference, scope
+
+__all__ = ["compile_fx", "inference", "register_replacement", "scope"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,1 @@
+"""Each module replaces one pattern by an operator of the vendor's."""
