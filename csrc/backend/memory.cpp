@@ -9,11 +9,25 @@
 namespace softnpu {
 namespace {
 
+// Tells a profile that has profile_memory=True. `bytes` is negative for a release.
+void report_to_profiler(Allocator& allocator, void* address, std::int64_t bytes) {
+  if (!c10::memoryProfilingEnabled() || device_of(address) == kHost) return;
+  const MemoryStats stats = allocator.stats();
+  c10::reportMemoryUsageToProfiler(address, bytes, stats.allocated.bytes.all.current,
+                                   stats.reserved.bytes.all.current,
+                                   npu_device(device_of(address)));
+}
+
 void free_block(void* context) {
   // In a forked child, the allocator's lock may be held by a thread that does not exist there.
   if (Runtime::in_bad_fork()) return;
   auto* block = static_cast<Block*>(context);
-  block->owner->free(*block);
+  // The block may cease to exist when it is freed.
+  Allocator& owner = *block->owner;
+  void* address = block->address();
+  const auto bytes = static_cast<std::int64_t>(block->size);
+  owner.free(*block);
+  report_to_profiler(owner, address, -bytes);
 }
 
 // The context of a weak pointer: what lay at its address when it was made.
@@ -31,6 +45,7 @@ c10::DataPtr allocate_from(Allocator& allocator, std::size_t bytes, const Stream
   if (bytes == 0) return {nullptr, device};
   try {
     Block& block = allocator.allocate(bytes, stream);
+    report_to_profiler(allocator, block.address(), static_cast<std::int64_t>(block.size));
     return {block.address(), &block, &free_block, device};
   } catch (const OutOfMemory& error) {
     C10_THROW_ERROR(OutOfMemoryError, error.what());

@@ -14,6 +14,7 @@ void bind_tasks(pybind11::module_& module);
 void bind_triton(pybind11::module_& module);
 void bind_lifetime(pybind11::module_& module);
 void bind_distributed(pybind11::module_& module);
+void bind_profiler(pybind11::module_& module);
 void report_call_sites();
 
 class Stream;

@@ -41,4 +41,5 @@ PYBIND11_MODULE(_C, module) {
   softnpu::bind_triton(module);
   softnpu::bind_lifetime(module);
   softnpu::bind_distributed(module);
+  softnpu::bind_profiler(module);
 }

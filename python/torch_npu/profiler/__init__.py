@@ -3,20 +3,19 @@
 from torch.profiler import ProfilerAction, ProfilerActivity
 
 from torch_npu.profiler import dynamic_profile
-from torch_npu.profiler._config import (
+from torch_npu.profiler.experimental_config import (
     AiCMetrics,
     ExportType,
     HostSystem,
     ProfilerLevel,
     _ExperimentalConfig,
-    supported_activities,
     supported_ai_core_metrics,
     supported_export_type,
     supported_profiler_level,
 )
-from torch_npu.profiler._output import tensorboard_trace_handler
-from torch_npu.profiler._schedule import schedule
-from torch_npu.profiler.profiler import profile
+from torch_npu.profiler.profiler import profile, tensorboard_trace_handler
+from torch_npu.profiler.profiler_interface import supported_activities
+from torch_npu.profiler.scheduler import Schedule as schedule
 
 __all__ = [
     "AiCMetrics",

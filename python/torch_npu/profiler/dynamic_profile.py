@@ -8,18 +8,17 @@ from typing import Any
 
 import torch
 
-from torch_npu.profiler._config import AiCMetrics, ProfilerLevel, _ExperimentalConfig
-from torch_npu.profiler._output import tensorboard_trace_handler
-from torch_npu.profiler._schedule import schedule
-from torch_npu.profiler.profiler import profile
+from torch_npu.profiler._folder import SWITCHES
+from torch_npu.profiler.experimental_config import AiCMetrics, ProfilerLevel, _ExperimentalConfig
+from torch_npu.profiler.profiler import profile, tensorboard_trace_handler
+from torch_npu.profiler.scheduler import Schedule
 
 __all__ = ["init", "set_state", "start", "step"]
 
-_SWITCHES = ("record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules")
 _DEFAULTS: dict[str, Any] = {
     "activities": ["CPU", "NPU"],
     "prof_dir": "./",
-    **dict.fromkeys(("analyse", "async_mode", *_SWITCHES), False),
+    **dict.fromkeys(("analyse", "async_mode", *SWITCHES), False),
     "active": 1,
     "warmup": 0,
     "start_step": 0,  # -1 stands for the next step.
@@ -51,10 +50,10 @@ class _Request:
         self.steps_left = config["warmup"] + config["active"]
         self.profiler = profile(
             activities=[getattr(torch.profiler.ProfilerActivity, x) for x in config["activities"]],
-            schedule=schedule(wait=0, warmup=config["warmup"], active=config["active"], repeat=1),
+            schedule=Schedule(wait=0, warmup=config["warmup"], active=config["active"], repeat=1),
             on_trace_ready=tensorboard_trace_handler(config["prof_dir"]),
             experimental_config=_experimental_config(config["experimental_config"]),
-            **{name: config[name] for name in _SWITCHES},
+            **{name: config[name] for name in SWITCHES},
         )
         for key, value in config["metadata"].items():
             self.profiler.add_metadata_json(key, json.dumps(value))

@@ -1,23 +1,30 @@
-"""`torch_npu.profiler.profile`."""
+"""`torch_npu.profiler.profile`, and the handler that writes its results."""
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-import torch
 from torch.profiler import ProfilerActivity
 
-from torch_npu.profiler._config import _ExperimentalConfig, supported_activities
-from torch_npu.profiler._output import write_chrome_trace
+from torch_npu import _C, npu
+from torch_npu.profiler import _folder
+from torch_npu.profiler._trace import Event, read_events, write_trace
+from torch_npu.profiler.experimental_config import _ExperimentalConfig
+from torch_npu.profiler.profiler_interface import Recorder, supported_activities
+
+__all__ = ["analyse", "profile", "supported_activities", "tensorboard_trace_handler"]
 
 # The attributes of torch.profiler.profile that torch_npu's profile also has.
-_FORWARDED = {"start", "stop", "step", "step_num", "export_stacks", "export_memory_timeline"}
+_FORWARDED = {"current_action", "step_num", "export_stacks", "export_memory_timeline"}
 
 
 class profile:
     """Takes the keywords of `torch.profiler.profile`. Like upstream, it lacks `key_averages`."""
+
+    _running: ClassVar[Recorder | None] = None
 
     def __init__(
         self,
@@ -25,38 +32,125 @@ class profile:
         activities: Iterable[ProfilerActivity] | None = None,
         on_trace_ready: Callable[[Any], Any] | None = None,
         experimental_config: _ExperimentalConfig | None = None,
+        custom_trace_id_callback: Callable[[], str] | None = None,
+        use_cuda: bool | None = None,
         **keywords: Any,
     ) -> None:
+        if use_cuda is not None:
+            warnings.warn("use_cuda means nothing on an NPU.", stacklevel=2)
         self.experimental_config = experimental_config
-        # Kineto would write these without escaping them, so they are added to its trace.
-        self._metadata: dict[str, Any] = {}
-        self._profiler = torch.profiler.profile(
+        self.metadata: dict[str, Any] = {}
+        self._last_read: tuple[object, list[Event]] = (None, [])
+        self._recorder = Recorder(
+            custom_trace_id_callback,
             activities=activities or supported_activities(),
             on_trace_ready=(lambda _: on_trace_ready(self)) if on_trace_ready else None,
             **keywords,
         )
 
     def __enter__(self) -> "profile":
-        self._profiler.start()
+        self.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._profiler.stop()
+        self.stop()
 
     def __getattr__(self, name: str) -> Any:
         if name not in _FORWARDED:
             raise AttributeError(f"torch_npu's 'profile' object has no attribute '{name}'")
-        return getattr(self._profiler, name)
+        return getattr(self._recorder, name)
+
+    def start(self) -> None:
+        self._recorder.start()
+        profile._running = self._recorder
+
+    def step(self) -> None:
+        self._recorder.step()
+
+    def stop(self) -> None:
+        profile._running = None
+        self._recorder.stop()
 
     def add_metadata(self, key: str, value: str) -> None:
-        self._metadata[key] = value
+        self.metadata[key] = value
 
     def add_metadata_json(self, key: str, value: str) -> None:
-        self._metadata[key] = json.loads(value)
+        self.metadata[key] = json.loads(value)
+
+    def set_custom_trace_id_callback(self, callback: Callable[[], str]) -> None:
+        self._recorder.make_trace_id = callback
+
+    def get_trace_id(self) -> str:
+        """The id of the latest trace, or "" before the first."""
+        return self._recorder.trace_id
 
     def export_chrome_trace(self, output_path: str | os.PathLike[str]) -> None:
-        write_chrome_trace(self._profiler, self._metadata, Path(output_path))
-        self._metadata.clear()
+        """Writes a list of events. The user's metadata, if there is any, is the last one."""
+        metadata = {
+            "ph": "M",
+            "name": "profiler_metadata",
+            "pid": os.getpid(),
+            "tid": 0,
+            "args": self.metadata,
+        }
+        write_trace(self._events() + ([metadata] if self.metadata else []), Path(output_path))
+        self.metadata = {}
+
+    @classmethod
+    def enable_profiler_in_child_thread(
+        cls,
+        record_shapes: bool = False,
+        profile_memory: bool = False,
+        with_stack: bool = False,
+        with_flops: bool = False,
+        with_modules: bool = False,
+    ) -> None:
+        """Adds this thread's operators to the running profile, under that profile's options."""
+        if not _C.join_profile():
+            warnings.warn("No profile is being recorded, so this thread joins none.", stacklevel=2)
+            return
+        wanted = (record_shapes, profile_memory, with_stack, with_flops, with_modules)
+        for name, is_wanted in zip(_folder.SWITCHES, wanted, strict=True):
+            if is_wanted and not getattr(cls._running, name, True):
+                warnings.warn(f"softnpu needs {name}=True on the profile too.", stacklevel=2)
+
+    @classmethod
+    def disable_profiler_in_child_thread(cls) -> None:
+        try:
+            npu.synchronize()
+        finally:
+            _C.leave_profile()
+
+    def _events(self) -> list[Event]:
+        results = getattr(self._recorder.profiler, "kineto_results", None)
+        if results is None or results is not self._last_read[0]:
+            self._last_read = results, read_events(self._recorder)
+        return self._last_read[1]
+
+
+def tensorboard_trace_handler(
+    dir_name: str | os.PathLike[str] | None = None,
+    worker_name: str | None = None,
+    analyse_flag: bool = True,
+    async_mode: bool = False,
+) -> Callable[[Any], None]:
+    """Results are always complete when written, so analyse_flag and async_mode change nothing."""
+
+    def write(finished: Any) -> None:
+        """Takes PyTorch's own profile too, and its class of options."""
+        config = finished.experimental_config
+        config = config if isinstance(config, _ExperimentalConfig) else _ExperimentalConfig()
+        if isinstance(finished, profile):
+            recorder, events = finished._recorder, finished._events()
+            metadata = finished.metadata | {"trace_id": finished.get_trace_id()}
+            finished.metadata = {}
+        else:
+            recorder, events, metadata = finished, read_events(finished), {}
+        folder = _folder.new_folder(dir_name, worker_name)
+        _folder.write_results(folder, recorder, config, events)
+        _folder.write_description(folder, recorder, config, metadata)
+
+    return write
 
 
 def analyse(profiler_path: str, max_process_number: int = 1, export_type: Any = None) -> None:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, fields
 
 from torch.profiler import ProfilerAction
 
+__all__ = ["ProfilerAction", "Schedule"]
+
 
 @dataclass
-class schedule:
+class Schedule:
     """As `torch.profiler.schedule`, but a bad count is replaced, with a warning."""
 
     wait: int

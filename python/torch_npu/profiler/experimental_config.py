@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from torch.profiler import ProfilerActivity
-
 ProfilerLevel = Enum("ProfilerLevel", "Level0 Level1 Level2 Level_none")
 ExportType = Enum("ExportType", "Text Db")
 HostSystem = Enum("HostSystem", "CPU MEM DISK NETWORK OSRT NUMA")
@@ -15,10 +13,6 @@ AiCMetrics = Enum(
     "PipeUtilization ArithmeticUtilization Memory MemoryL0 MemoryUB ResourceConflictRatio L2Cache "
     "MemoryAccess AiCoreNone",
 )
-
-
-def supported_activities() -> set[ProfilerActivity]:
-    return {ProfilerActivity.CPU, ProfilerActivity.PrivateUse1}
 
 
 def supported_profiler_level() -> set[ProfilerLevel]:
