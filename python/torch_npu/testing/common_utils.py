@@ -1,19 +1,42 @@
-"""Test inputs, and decorators that skip by chip or toolkit."""
+"""Test inputs, stored timings, and decorators that skip by chip or toolkit."""
 
+import atexit
 import contextlib
 import functools
+import itertools
+import json
 import os
 import unittest
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from torch_npu import npu
+from torch_npu.npu._hardware import refusal
 from torch_npu.npu.utils import _is_gte_cann_version, short_soc_name
 
 Test = Callable[..., Any]
+
+
+get_cycles_per_ms = refusal("torch_npu.testing.common_utils.get_cycles_per_ms", "the chip's clock")
+
+
+def iter_indices(tensor: torch.Tensor) -> Iterable[Any]:
+    """Every index of the tensor: integers for a vector, and none at all for a scalar."""
+    if tensor.dim() <= 1:
+        return range(len(tensor) if tensor.dim() else 0)
+    return itertools.product(*map(range, tensor.shape))
+
+
+def is_iterable(obj: Any) -> bool:
+    try:
+        iter(obj)
+    except TypeError:
+        return False
+    return True
 
 
 def get_npu_device() -> str:
@@ -112,3 +135,34 @@ def SkipIfNotGteCANNVersion(base_version: str, module: str = "CANN") -> Callable
     return skip_unless(
         lambda: _is_gte_cann_version(base_version, module), f"Needs {module} {base_version}"
     )
+
+
+def SkipIfNoLapack() -> Callable[[Test], Test]:
+    return skip_unless(lambda: torch._C.has_lapack, "PyTorch was built without LAPACK")
+
+
+class Baseline:
+    """Timings that a JSON file keeps from one run of the tests to the next."""
+
+    def __init__(self, baselineFile: str | os.PathLike[str]) -> None:
+        self._file = Path(baselineFile).absolute()
+        self._timings = json.loads(self._file.read_bytes()) if self._file.exists() else {}
+
+    def get_baseline(self, resourceId: str) -> Any:
+        return self._timings.get(resourceId)
+
+    def set_baseline(self, resourceId: str, baseline: Any) -> None:
+        self._timings[resourceId] = baseline
+
+    def save_baseline(self) -> None:
+        self._file.write_text(json.dumps(self._timings))
+
+
+PERF_TEST_ENABLE = os.environ.get("PERF_TEST_ENABLE", "").upper() in ("1", "ON", "TRUE", "Y", "YES")
+PerfBaseline = Baseline(os.environ.get("PERF_BASELINE_FILE", "performance_baseline.json"))
+
+
+@atexit.register
+def dump_baseline() -> None:
+    if PERF_TEST_ENABLE:
+        PerfBaseline.save_baseline()

@@ -1,10 +1,11 @@
 """The base class of upstream's tests."""
 
+import contextlib
 import os
 import random
 import unittest
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import expecttest
@@ -96,6 +97,47 @@ class TestCase(expecttest.TestCase):  # type: ignore[misc]
             warnings.simplefilter("always")
             call_fn()
         self.assertFalse([str(warning.message) for warning in caught], msg)
+
+    @contextlib.contextmanager
+    def maybeWarnsRegex(self, category: type[Warning], regex: str = "") -> Iterator[None]:
+        """The block may give such a warning, but no other."""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            warnings.filterwarnings("ignore", regex, category)
+            yield
+        self.assertFalse([str(warning.message) for warning in caught], "Unexpected warnings")
+
+    def genSparseTensor(
+        self,
+        size: Sequence[int],
+        sparse_dim: int,
+        nnz: int,
+        is_uncoalesced: bool,
+        device: str = "cpu",
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """A random sparse tensor, its indices and its values. If uncoalesced, indices repeat."""
+        if nnz and not all(size[:sparse_dim]):
+            raise RuntimeError(f"A tensor of size {size} has no room for {nnz} values.")
+        indices = (torch.rand(sparse_dim, nnz) * torch.tensor(size[:sparse_dim])[:, None]).long()
+        indices = indices.repeat(1, 2 if is_uncoalesced else 1)
+        values = torch.randn(indices.size(1), *size[sparse_dim:])
+        sparse = torch.sparse_coo_tensor(indices, values, size, check_invariants=True)
+        sparse = (sparse if is_uncoalesced else sparse.coalesce()).to(device)
+        return sparse, sparse._indices().clone(), sparse._values().clone()
+
+    def safeCoalesce(self, t: torch.Tensor) -> torch.Tensor:
+        """`t.coalesce()`, which is checked against sums that do not use it."""
+        indices, places = t._indices().cpu().unique(dim=1, return_inverse=True)
+        values = t._values().cpu()
+        sums = values.new_zeros(indices.size(1), *values.shape[1:]).index_add_(0, places, values)
+        coalesced = t.coalesce()
+        self.assertTrue(coalesced.is_coalesced())
+        self.assertEqual(coalesced._indices().cpu(), indices)
+        self.assertEqual(coalesced._values().cpu(), sums)
+        return coalesced
+
+    def safeToDense(self, t: torch.Tensor) -> torch.Tensor:
+        return self.safeCoalesce(t).to_dense()
 
     def _fail_on(self, difference: str | None, message: str | None) -> None:
         if difference is not None:

@@ -1,0 +1,1 @@
+"""What upstream's tests take from a private package."""
