@@ -1,6 +1,7 @@
 """The parts of `torch.distributed` that assume CUDA or NCCL."""
 
 import functools
+import importlib
 from typing import Any
 
 import torch
@@ -12,6 +13,11 @@ from torch_npu._import_hooks import after_import
 def install() -> None:
     after_import("torch.distributed.fsdp.sharded_grad_scaler", _scale_on_the_device)
     after_import("torch.distributed.nn.functional", _differentiate_gathers)
+    after_import("torch.distributed.tensor", _add_sharding_rules)
+
+
+def _add_sharding_rules(module: Any) -> None:
+    importlib.import_module("torch_npu.distributed.tensor")
 
 
 def _scale_on_the_device(module: Any) -> None:
