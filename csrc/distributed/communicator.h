@@ -54,6 +54,9 @@ class Communicator {
   // Collectives come one at a time, and so do the transfers in each direction with each peer.
   void run(const Transfer& transfer);
 
+  int rank() const { return transport_->getRank(); }
+  int size() const { return transport_->getSize(); }
+
  private:
   using Pending = std::vector<c10::intrusive_ptr<c10d::Work>>;
 
@@ -63,9 +66,6 @@ class Communicator {
   void exchange(const ByRank& sends, const ByRank& receives, int channel);
   void reduce(const ByRank& sends, const at::Tensor& out, c10d::ReduceOp::RedOpType reduction);
   void all_reduce(const Transfer& transfer);
-
-  int rank() const { return transport_->getRank(); }
-  int size() const { return transport_->getSize(); }
 
   const c10::intrusive_ptr<c10d::Backend> transport_;
   std::atomic<bool> broken_ = false;

@@ -88,13 +88,14 @@ std::string ProcessGroupHccl::communicator_name(bool initialise) {
       .first->first;
 }
 
-std::string ProcessGroupHccl::group_called(std::string_view communicator_name) {
+std::string ProcessGroupHccl::group_called(std::string_view communicator_name,
+                                           std::string_view argument) {
   const std::lock_guard lock(chosen_names().mutex);
   const auto& groups = chosen_names().groups;
   if (const auto found = groups.find(communicator_name); found != groups.end())
     return found->second;
-  require(communicator_name.starts_with(kNamePrefix), "hcom must be a name from ",
-          "get_hccl_comm_name, but is '", communicator_name, "'");
+  require(communicator_name.starts_with(kNamePrefix), argument,
+          " must be a name from get_hccl_comm_name, but is '", communicator_name, "'");
   return std::string(communicator_name.substr(kNamePrefix.size()));
 }
 
@@ -158,15 +159,28 @@ ProcessGroupHccl::StreamWorkPtr ProcessGroupHccl::launch(Transfer transfer, Tens
   const QueueKey key(transfer.peer.value_or(-1),
                      transfer.peer && transfer.sends.at(*transfer.peer).defined());
   const std::lock_guard lock(mutex_);
-  if (!transfer.peer && !std::exchange(met_, true)) {
-    const HostScope on_host;
-    communicator_->meet(transfer.what);
-  }
+  if (!transfer.peer) meet_once(transfer.what);
   StreamWorkPtr work = queues_[key].launch(device.value_or(current_device()), communicator_,
                                            std::move(transfer), std::move(results));
   ++launched_;
   if (batch_) batch_->latest[key] = work;
   return work;
+}
+
+void ProcessGroupHccl::launch_kernel(int device, std::string_view name,
+                                     const PrepareKernel& prepare) {
+  std::unique_lock lock(mutex_);
+  meet_once(std::string(name));
+  const Result work = queues_[{-1, false}].launch_kernel(device, name, communicator_, prepare);
+  ++launched_;
+  lock.unlock();
+  work->wait();
+}
+
+void ProcessGroupHccl::meet_once(const std::string& collective) {
+  if (std::exchange(met_, true)) return;
+  const HostScope on_host;
+  communicator_->meet(collective);
 }
 
 ByRank ProcessGroupHccl::to_one(std::int64_t rank, const at::Tensor& tensor) const {

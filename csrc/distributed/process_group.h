@@ -29,7 +29,10 @@ class ProcessGroupHccl final : public c10d::Backend {
   // the name has been asked for with `initialise`.
   std::string communicator_name(bool initialise);
   // The name under which PyTorch knows that group.
-  static std::string group_called(std::string_view communicator_name);
+  static std::string group_called(std::string_view communicator_name,
+                                  std::string_view argument = "hcom");
+  // Runs an operator's task in its turn among the collectives, and makes the current stream wait.
+  void launch_kernel(int device, std::string_view name, const PrepareKernel& prepare);
 
   const std::string getBackendName() const override { return "hccl"; }
   c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options_; }
@@ -85,6 +88,8 @@ class ProcessGroupHccl final : public c10d::Backend {
   Result keep_for_self(Tensors Batch::*list, const at::Tensor& tensor);
   StreamWorkPtr launch(Transfer transfer, Tensors results,
                        std::optional<int> device = std::nullopt);
+  // The caller must hold the mutex.
+  void meet_once(const std::string& collective);
   StreamWorkPtr all_reduce_one(const at::Tensor& tensor, const c10d::ReduceOp& reduction);
   StreamWorkPtr all_gather_one(const at::Tensor& output, const at::Tensor& input);
   StreamWorkPtr reduce_scatter_one(const at::Tensor& output, const at::Tensor& input,

@@ -163,20 +163,36 @@ c10::intrusive_ptr<StreamWork> TransferQueue::launch(int device,
   to_host(transfer.input, false);
   for (at::Tensor& tensor : transfer.sends) to_host(tensor, false);
 
-  Event ready(Runtime::get().scheduler());
-  Event done(Runtime::get().scheduler());
-  ready.record(current_stream(device));
-  launch.block_between(ready, done, worker_);
-  launch.run([communicator = std::move(communicator), transfer = std::move(transfer)] {
-    const HostScope alone({.threads = 1});  // The other cores are the executor's.
-    communicator->run(transfer);
-  });
+  Event done = run_blocking(
+      launch, [communicator = std::move(communicator), transfer = std::move(transfer)] {
+        const HostScope alone({.threads = 1});  // The other cores are the executor's.
+        communicator->run(transfer);
+      });
   if (writes_packed) {
     done.make_wait(current_stream(device));
     views.pack_written();
     done.record(current_stream(device));
   }
   return c10::make_intrusive<StreamWork>(stream, done, std::move(results), blocks_host);
+}
+
+c10::intrusive_ptr<StreamWork> TransferQueue::launch_kernel(
+    int device, std::string_view name, std::shared_ptr<Communicator> communicator,
+    const PrepareKernel& prepare) {
+  Stream& stream = stream_on(device);
+  Launch launch(name, stream, TaskKind::kCollective);
+  Event done = run_blocking(launch, [communicator = std::move(communicator),
+                                     body = prepare(launch)] { body(*communicator); });
+  return c10::make_intrusive<StreamWork>(stream, done, std::vector<at::Tensor>(), false);
+}
+
+Event TransferQueue::run_blocking(Launch& launch, std::function<void()> body) {
+  Event ready(Runtime::get().scheduler());
+  Event done(Runtime::get().scheduler());
+  ready.record(current_stream(launch.stream().device()));
+  launch.block_between(ready, done, worker_);
+  launch.run(std::move(body));
+  return done;
 }
 
 // The query also tells the lazy schedule to run what is queued.

@@ -2,6 +2,7 @@
 // and a thread of its own.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -10,6 +11,11 @@
 #include "runtime/event.h"
 
 namespace softnpu {
+
+class Launch;
+
+// Declares the memory of a task that both computes and communicates, and returns its body.
+using PrepareKernel = std::function<std::function<void(Communicator&)>(Launch&)>;
 
 // A Work that is complete once its events are. wait() makes the current stream wait, not the host.
 class StreamWork final : public c10d::Work {
@@ -49,6 +55,10 @@ class TransferQueue {
   // The transfer's tensors are on the device. Only one thread may launch at a time.
   c10::intrusive_ptr<StreamWork> launch(int device, std::shared_ptr<Communicator> communicator,
                                         Transfer transfer, std::vector<at::Tensor> results);
+  // The caller's stream must wait for the result at once, since nothing else keeps the memory.
+  c10::intrusive_ptr<StreamWork> launch_kernel(int device, std::string_view name,
+                                               std::shared_ptr<Communicator> communicator,
+                                               const PrepareKernel& prepare);
 
   // Waits for what is queued, for at most SOFTNPU_TIMEOUT.
   void drain() const;
@@ -57,6 +67,8 @@ class TransferQueue {
 
  private:
   Stream& stream_on(int device);
+  // Runs `body` after the work on the current stream. The event follows it.
+  Event run_blocking(Launch& launch, std::function<void()> body);
   bool is_idle() const;
 
   Worker worker_;

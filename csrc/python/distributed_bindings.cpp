@@ -54,7 +54,8 @@ void bind_distributed(py::module_& module) {
       .def_property_readonly("options", &ProcessGroupHccl::getBackendOptions)
       .def(
           "get_hccl_comm_name",
-          [](ProcessGroupHccl& self, int /*rank*/, bool initialise) {
+          [](ProcessGroupHccl& self, int rank, bool initialise) {
+            TORCH_CHECK(rank >= 0, "Invalid rank ", rank);
             return self.communicator_name(initialise);
           },
           py::arg("rankid"), py::arg("init_comm") = true);

@@ -152,7 +152,7 @@ def fused_products_with_bad_arguments():
     for name, samples in collective_samples(hcom).items():
         found = failures(name, samples, seed=0)
         assert not found, "\n".join(found)
-        assert torch_npu._C.unread_arguments()[f"npu::{name}"] == []
+        assert torch_npu._C.unread_arguments()[f"npu::{name}"] == [], name
 
 
 def refusals():

@@ -13,12 +13,12 @@ COLLECTIVES = """
 """
 
 
-def run_ranks(folder, size, programs, **settings):
+def run_ranks(folder, size, programs, script=PROGRAMS, **settings):
     environment = clean_environment(SOFTNPU_DEVICES=str(size), OMP_NUM_THREADS="1", **settings)
     logs = [folder / f"rank{rank}" for rank in range(size)]
     ranks = []
     for rank, log in enumerate(logs):
-        command = [sys.executable, PROGRAMS, folder / "store", str(rank), str(size)]
+        command = [sys.executable, script, folder / "store", str(rank), str(size)]
         with log.open("w") as file:
             ranks.append(subprocess.Popen(command + programs.split(), env=environment, stderr=file))
     try:

@@ -12,6 +12,7 @@
 #include "backend/launch.h"
 #include "backend/rules.h"
 #include "backend/tensors.h"
+#include "ops/framework/self_launching.h"
 
 namespace softnpu {
 namespace {
@@ -232,12 +233,7 @@ class Runner {
     }
   }
 
-  void launch() {
-    PlainViews views;
-    unpack(views);
-    Launch launch(operation(), current_stream(call_.device.index()));
-    // These may be the last references to the arguments, whose memory must outlive the launch.
-    const Stack held = call_.values;
+  HostCall declare(Launch& launch, const Stack& held) {
     Outputs outputs;
     for (const at::Tensor& output : outputs_) outputs.push_back(launch.writes(output));
     for (const bool writing : {true, false}) {
@@ -253,9 +249,21 @@ class Runner {
         });
       }
     }
-    launch.run([op = &op_, call = std::move(call_), outputs = std::move(outputs)] {
-      op->kernel(call, outputs);
-    });
+    return {std::move(call_), std::move(outputs)};
+  }
+
+  void launch() {
+    PlainViews views;
+    unpack(views);
+    // These may be the last references to the arguments, whose memory must outlive the launch.
+    const Stack held = call_.values;
+    if (const auto* own = dynamic_cast<const SelfLaunchingOperator*>(&op_)) {
+      own->launch(call_, [&](Launch& launch) { return declare(launch, held); });
+    } else {
+      Launch launch(operation(), current_stream(call_.device.index()));
+      launch.run(
+          [op = &op_, host = declare(launch, held)] { op->kernel(host.call, host.outputs); });
+    }
     views.pack_written();
   }
 
