@@ -193,3 +193,15 @@ def test_the_older_helper_profiles_one_step_and_exits(tmp_path):
     """
     run_python(program, SOFTNPU_SCHEDULE="lazy")
     assert [row["Type"] for row in table(tmp_path, "kernel_details")] == ["cos"]
+
+
+def test_stacks_and_arrows_lead_from_python_to_the_device(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASCEND_WORK_PATH", str(tmp_path))
+    with torch_npu.profiler.profile(with_stack=True) as profiler:
+        two_streams()
+    profiler.export_stacks(tmp_path / "new/stacks", "self_npu_time_total")
+    assert "two_streams" in (tmp_path / "new/stacks").read_text()
+    events = json.loads(next(tmp_path.glob("profiling_data/*/*/trace_view.json")).read_text())
+    ends = {(event["ph"], event["ts"]) for event in events if event["name"] == "torch_to_npu"}
+    call, task = sorted(event["ts"] for event in events if event["name"] == "aten::mm")
+    assert {("s", call), ("f", task)} <= ends

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.optim.optimizer import required  # type: ignore[attr-defined]
+from torch.optim.optimizer import required
 
 from torch_npu.optim._common import (
     Group,
@@ -36,7 +36,7 @@ class NpuFusedBertAdam(NpuFusedOptimizerBase):
     def __init__(
         self,
         params: Any,
-        lr: float = required,
+        lr: Any = required,
         warmup: float = -1,
         t_total: int = -1,
         schedule: str = "warmup_linear",

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch.optim.optimizer import required  # type: ignore[attr-defined]
+from torch.optim.optimizer import required
 
 from torch_npu._errors import ErrorCode, coded
 from torch_npu.optim._common import (
@@ -23,7 +23,7 @@ class NpuFusedSGD(NpuFusedOptimizerBase):
     def __init__(
         self,
         params: Any,
-        lr: float = required,
+        lr: Any = required,
         momentum: float = 0.0,
         dampening: float = 0.0,
         weight_decay: float = 0.0,

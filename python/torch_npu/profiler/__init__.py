@@ -13,7 +13,7 @@ from torch_npu.profiler.experimental_config import (
     supported_export_type,
     supported_profiler_level,
 )
-from torch_npu.profiler.profiler import profile, tensorboard_trace_handler
+from torch_npu.profiler.profiler import _KinetoProfile, profile, tensorboard_trace_handler
 from torch_npu.profiler.profiler_interface import supported_activities
 from torch_npu.profiler.scheduler import Schedule as schedule
 
@@ -25,6 +25,7 @@ __all__ = [
     "ProfilerActivity",
     "ProfilerLevel",
     "_ExperimentalConfig",
+    "_KinetoProfile",
     "dynamic_profile",
     "profile",
     "schedule",

@@ -98,7 +98,9 @@ def op_statistic(timeline: Timeline) -> Iterator[Row]:
 def operator_details(calls: Iterable[Any]) -> Iterator[Row]:
     """`calls` are what `torch.profiler.profile.events` returns."""
     for call in calls:
-        if call.device_type == DeviceType.CPU and not call.name.startswith(("ProfilerStep", "[")):
+        is_marker = call.name.startswith(("ProfilerStep", "[memory]"))
+        is_python = getattr(call, "is_python_function", False)  # Older versions list none.
+        if call.device_type == DeviceType.CPU and not is_marker and not is_python:
             yield {
                 "Name": call.name,
                 "Input Shapes": _shapes(call.input_shapes or ()),

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,16 @@ def _read_kineto_trace(profiler: Any) -> dict[str, Any]:
     return trace
 
 
+def _arrows_to_tasks(events: list[Event]) -> Iterator[Event]:
+    """A viewer draws each pair of these from an operator's call to a task that it launched."""
+    calls = {one["args"].get("External id"): one for one in events if one.get("cat") == "cpu_op"}
+    for number, task in enumerate(one for one in events if one.get("cat") == "kernel"):
+        if call := calls.get(task["args"].get("External id")):
+            arrow = {"name": "torch_to_npu", "cat": "async_npu", "id": number, "bp": "e"}
+            for phase, end in (("s", call), ("f", task)):
+                yield arrow | {"ph": phase} | {key: end[key] for key in ("pid", "tid", "ts")}
+
+
 def read_events(profiler: Any) -> list[Event]:
     """The finished profile's events. Kineto hands them over only once."""
     events: list[Event] = _read_kineto_trace(profiler)["traceEvents"]
@@ -40,7 +51,7 @@ def read_events(profiler: Any) -> list[Event]:
         if event["name"] == "process_name" and event["ph"] == "M":
             is_device = event["args"]["name"] == "softnpu"
             event["args"]["name"] = "Ascend Hardware" if is_device else "Python"
-    return events
+    return events + list(_arrows_to_tasks(events))
 
 
 def write_trace(events: list[Event], path: Path) -> None:

@@ -5,26 +5,24 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from torch.profiler import ProfilerActivity
 
-from torch_npu import _C, npu
+from torch_npu import npu
 from torch_npu.profiler import _folder
 from torch_npu.profiler._trace import Event, read_events, write_trace
 from torch_npu.profiler.experimental_config import _ExperimentalConfig
-from torch_npu.profiler.profiler_interface import Recorder, supported_activities
+from torch_npu.profiler.profiler_interface import Recorder, join, leave, supported_activities
 
 __all__ = ["analyse", "profile", "supported_activities", "tensorboard_trace_handler"]
 
 # The attributes of torch.profiler.profile that torch_npu's profile also has.
-_FORWARDED = {"current_action", "step_num", "export_stacks", "export_memory_timeline"}
+_FORWARDED = {"current_action", "step_num", "export_memory_timeline"}
 
 
 class profile:
     """Takes the keywords of `torch.profiler.profile`. Like upstream, it lacks `key_averages`."""
-
-    _running: ClassVar[Recorder | None] = None
 
     def __init__(
         self,
@@ -41,6 +39,8 @@ class profile:
         self.experimental_config = experimental_config
         self.metadata: dict[str, Any] = {}
         self._last_read: tuple[object, list[Event]] = (None, [])
+        if on_trace_ready is None and os.environ.get("ASCEND_WORK_PATH"):
+            on_trace_ready = tensorboard_trace_handler()  # Upstream leaves its results there.
         self._recorder = Recorder(
             custom_trace_id_callback,
             activities=activities or supported_activities(),
@@ -62,13 +62,11 @@ class profile:
 
     def start(self) -> None:
         self._recorder.start()
-        profile._running = self._recorder
 
     def step(self) -> None:
         self._recorder.step()
 
     def stop(self) -> None:
-        profile._running = None
         self._recorder.stop()
 
     def add_metadata(self, key: str, value: str) -> None:
@@ -96,6 +94,14 @@ class profile:
         write_trace(self._events() + ([metadata] if self.metadata else []), Path(output_path))
         self.metadata = {}
 
+    def export_stacks(
+        self, output_path: str | os.PathLike[str], metric: str = "self_cpu_time_total"
+    ) -> None:
+        """Writes the input of a flame graph. The other metric is "self_npu_time_total"."""
+        Path(output_path).parent.mkdir(parents=True, exist_ok=True)
+        # PyTorch names any device's time after CUDA.
+        self._recorder.export_stacks(os.fspath(output_path), metric.replace("npu", "cuda"))
+
     @classmethod
     def enable_profiler_in_child_thread(
         cls,
@@ -106,12 +112,13 @@ class profile:
         with_modules: bool = False,
     ) -> None:
         """Adds this thread's operators to the running profile, under that profile's options."""
-        if not _C.join_profile():
+        if (recorder := Recorder.recording) is None:
             warnings.warn("No profile is being recorded, so this thread joins none.", stacklevel=2)
             return
+        join(recorder)
         wanted = (record_shapes, profile_memory, with_stack, with_flops, with_modules)
         for name, is_wanted in zip(_folder.SWITCHES, wanted, strict=True):
-            if is_wanted and not getattr(cls._running, name, True):
+            if is_wanted and not getattr(recorder, name):
                 warnings.warn(f"softnpu needs {name}=True on the profile too.", stacklevel=2)
 
     @classmethod
@@ -119,13 +126,16 @@ class profile:
         try:
             npu.synchronize()
         finally:
-            _C.leave_profile()
+            leave()
 
     def _events(self) -> list[Event]:
         results = getattr(self._recorder.profiler, "kineto_results", None)
         if results is None or results is not self._last_read[0]:
             self._last_read = results, read_events(self._recorder)
         return self._last_read[1]
+
+
+_KinetoProfile = profile  # The vendor's base class, which only lacks a schedule.
 
 
 def tensorboard_trace_handler(

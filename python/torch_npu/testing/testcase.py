@@ -121,7 +121,7 @@ class TestCase(expecttest.TestCase):  # type: ignore[misc]
         indices = (torch.rand(sparse_dim, nnz) * torch.tensor(size[:sparse_dim])[:, None]).long()
         indices = indices.repeat(1, 2 if is_uncoalesced else 1)
         values = torch.randn(indices.size(1), *size[sparse_dim:])
-        sparse = torch.sparse_coo_tensor(indices, values, size, check_invariants=True)
+        sparse = torch.sparse_coo_tensor(indices, values, list(size), check_invariants=True)
         sparse = (sparse if is_uncoalesced else sparse.coalesce()).to(device)
         return sparse, sparse._indices().clone(), sparse._values().clone()
 

@@ -20,13 +20,13 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 2 and all(isinstance(x, int) for x in value)
 
 
-def set_thread_affinity(core_range: list[int] | list[list[int]] | None = None) -> None:
+def _set_thread_affinity(core_range: list[int] | list[list[int]] | None = None) -> None:
     """Binds the calling thread, and those that it starts, to `[first, last]` or several of those.
 
     Cores that this process may not use are passed over.
     """
     if core_range is None:
-        reset_thread_affinity()
+        _reset_thread_affinity()
         return
     ranges: Any = [core_range] if _is_pair(core_range) else core_range
     if not isinstance(ranges, list) or not ranges or not all(map(_is_pair, ranges)):
@@ -41,5 +41,5 @@ def set_thread_affinity(core_range: list[int] | list[list[int]] | None = None) -
         _bind(cores)
 
 
-def reset_thread_affinity() -> None:
+def _reset_thread_affinity() -> None:
     _bind(_CORES_OF_PROCESS)

@@ -12,7 +12,7 @@ from torch_npu._errors import ErrorCode, coded
 
 def Singleton(cls: type) -> Callable[..., Any]:
     """A class decorator: every call returns the instance that the first call made."""
-    instances = []
+    instances: list[Any] = []
 
     def instance(*args: Any, **kwargs: Any) -> Any:
         if not instances:
@@ -43,7 +43,7 @@ class Profile:
         self._in_step = False
         if self.enable:
             write_folder = profiler.tensorboard_trace_handler(save_path)
-            defaults = {
+            defaults: dict[str, Any] = {
                 "activities": None if use_npu else [profiler.ProfilerActivity.CPU],
                 "record_shapes": record_shape,
             }
