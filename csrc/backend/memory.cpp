@@ -4,14 +4,20 @@
 
 #include "backend/checking.h"
 #include "backend/handles.h"
+#include "backend/swapped_memory.h"
 #include "compat/allocators.h"
 
 namespace softnpu {
 namespace {
 
+bool is_swapped(const Allocator& allocator) {
+  return &allocator == swapped_allocator_if_used(allocator.device());
+}
+
 // Tells a profile that has profile_memory=True. `bytes` is negative for a release.
 void report_to_profiler(Allocator& allocator, void* address, std::int64_t bytes) {
-  if (!c10::memoryProfilingEnabled() || device_of(address) == kHost) return;
+  if (!c10::memoryProfilingEnabled() || device_of(address) == kHost || is_swapped(allocator))
+    return;
   const MemoryStats stats = allocator.stats();
   c10::reportMemoryUsageToProfiler(address, bytes, stats.allocated.bytes.all.current,
                                    stats.reserved.bytes.all.current,
@@ -26,7 +32,9 @@ void free_block(void* context) {
   Allocator& owner = *block->owner;
   void* address = block->address();
   const auto bytes = static_cast<std::int64_t>(block->size);
+  const Stream* stream = block->stream;
   owner.free(*block);
+  if (is_swapped(owner)) owner.release_cached(stream);
   report_to_profiler(owner, address, -bytes);
 }
 
@@ -53,6 +61,8 @@ c10::DataPtr allocate_from(Allocator& allocator, std::size_t bytes, const Stream
 }
 
 Allocator& owner_of(const void* address) {
+  Allocator* swapped = swapped_allocator_if_used(device_of(address));
+  if (swapped != nullptr && swapped->find(address) != nullptr) return *swapped;
   return Runtime::get().allocator(device_of(address));
 }
 
@@ -181,8 +191,10 @@ at::HostAllocator& pinned_allocator() {
 }
 
 c10::DataPtr allocate_on(Stream& stream, std::size_t bytes) {
-  return allocate_from(Runtime::get().device(stream.device()).allocator(), bytes, &stream,
-                       npu_device(stream.device()));
+  Allocator& allocator = SwappedMemoryScope::is_active()
+                             ? swapped_allocator(stream.device())
+                             : Runtime::get().device(stream.device()).allocator();
+  return allocate_from(allocator, bytes, &stream, npu_device(stream.device()));
 }
 
 void poison(const c10::DataPtr& data, Stream& stream) {
