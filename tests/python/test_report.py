@@ -415,7 +415,7 @@ def test_a_race_a_fault_and_a_missing_operator_are_found_though_caught():
                 x.sum()
             torch.npu.synchronize()
         with contextlib.suppress(AttributeError, NotImplementedError):
-            torch_npu.npu_nms_v4(x)
+            torch_npu.npu_attention_to_ffn(x)
         """,
         "--check",
     )

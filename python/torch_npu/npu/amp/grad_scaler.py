@@ -20,6 +20,15 @@ class GradScaler(torch.amp.GradScaler):
         super().__init__("npu", init_scale, growth_factor, backoff_factor, growth_interval, enabled)
         self._dynamic = dynamic
 
+    @staticmethod
+    def get_npu_overflow_flag() -> bool:
+        """Raises, since softnpu has no overflow register. `step` finds overflows without one."""
+        return bool(torch.ops.npu.npu_get_float_status(torch.zeros(8, device="npu"))[0])
+
+    @staticmethod
+    def clear_npu_overflow_flag() -> None:
+        torch.ops.npu.npu_clear_float_status(torch.zeros(8, device="npu"))
+
     def _unscale_grads_(self, *args: Any, **kwargs: Any) -> dict[torch.device, torch.Tensor]:
         overflows = super()._unscale_grads_(*args, **kwargs)
         return (
