@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 
-_LAZY_MODULES = ("contrib", "dynamo", "jit", "op_plugin", "optim", "profiler")
+_LAZY_MODULES = ("atb", "contrib", "dynamo", "jit", "op_plugin", "optim", "profiler")
 
 
 def __getattr__(name: str) -> Any:

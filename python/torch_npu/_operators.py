@@ -6,6 +6,24 @@ import torch
 
 NAMESPACES = ("npu", "atb")
 
+# These operators are in `torch_npu.atb`, and ATB's others in `torch_npu` itself.
+# Source: Ascend/op-plugin, op_plugin/python/atb/_atb_ops.py.
+IN_ATB_MODULE = frozenset(
+    {
+        "_npu_flash_attention_prefix_v2",
+        "_npu_flash_attention_v2",
+        "_npu_multi_head_latent_attention_get_workspace",
+        "_npu_paged_attention_v2",
+        "_npu_paged_attention_v2_get_workspace",
+        "npu_fused_add_topk_div",
+        "npu_mla_preprocess",
+        "npu_multi_head_latent_attention",
+        "npu_paged_cache_load",
+        "npu_ring_mla",
+        "npu_self_attention_prefix_encoder",
+    }
+)
+
 # Source: Ascend/pytorch, torch_npu/csrc/custom_dtype/Init.h.
 _DTYPE_CODES = {
     "float32": 256,
@@ -30,12 +48,16 @@ _DTYPE_CODES = {
 def names() -> set[str]:
     qualified = (name.partition("::") for name in torch._C._dispatch_get_all_op_names())
     operators = {name.partition(".")[0] for space, _, name in qualified if space in NAMESPACES}
-    return operators | _DTYPE_CODES.keys()
+    return (operators - IN_ATB_MODULE) | _DTYPE_CODES.keys()
 
 
 def find(name: str) -> Any:
     if name in _DTYPE_CODES:
         return _DTYPE_CODES[name]
+    if name in IN_ATB_MODULE:
+        raise AttributeError(
+            f"module 'torch_npu' has no attribute '{name}': it is in torch_npu.atb"
+        )
     for space in NAMESPACES:
         if torch._C._jit_get_schemas_for_operator(f"{space}::{name}"):
             return getattr(getattr(torch.ops, space), name)

@@ -14,6 +14,7 @@ from operator_samples import declared, overload_named
 UNBOUNDED, SIZES, MAY_BE_NEGATIVE, OPEN_ENDED = map(
     declared, ("UNBOUNDED", "SIZES", "MAY_BE_NEGATIVE", "OPEN_ENDED")
 )
+SIZED_BY_DATA = declared("SIZED_BY_DATA")
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 INTEGERS = (torch.int8, torch.uint8, torch.int32, torch.int64)
 
@@ -170,7 +171,7 @@ def _judge_result(overload, arguments, change, values, usual, has_kernel):
         return "changed the result"
     if has_kernel and change.is_nonsense and not _same(values, usual):
         return "was accepted, and changed the result"
-    if "hcom" not in arguments:
+    if "hcom" not in arguments and overload.name() not in SIZED_BY_DATA:
         fakes = _forms(tree_leaves(overload(**_copies(arguments, "meta"))))
         if fakes != _forms(values)[: len(fakes)]:
             return "has other shapes on fake tensors"

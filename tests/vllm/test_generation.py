@@ -41,7 +41,7 @@ def test_prefix_caching_and_chunked_prefill(check, dense, chip):
 @pytest.mark.parametrize("chip", ["Ascend310P3", "Ascend910_9391"])
 def test_other_chips(check, dense, chip):
     (traced,) = check(dense, f"--soc={chip}", enforce_eager=True)["traced"]
-    assert ("_npu_flash_attention" in traced) == (chip == "Ascend310P3")
+    assert ("_npu_flash_attention_v3" in traced) == (chip == "Ascend310P3")
 
 
 def test_ngram_speculation(check, dense):

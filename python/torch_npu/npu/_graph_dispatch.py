@@ -98,9 +98,12 @@ def _on_device(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.device.type == "npu"
 
 
-@register_npu_graph_handler("_npu_paged_attention.default")
+@register_npu_graph_handler(["_npu_paged_attention.default", "npu_multi_head_latent_attention.out"])
 class _PagedAttention(NpuGraphOpHandler):
-    UPDATE_SPECS: ClassVar = {"_npu_paged_attention.default": [("arg", 7, "context_lens")]}
+    UPDATE_SPECS: ClassVar = {
+        "_npu_paged_attention.default": [("arg", 7, "context_lens")],
+        "npu_multi_head_latent_attention.out": [("arg", 5, "context_lens")],
+    }
 
 
 @register_npu_graph_handler(

@@ -8,6 +8,8 @@ UNBOUNDED: arguments for which any number is meaningful, such as reaches, limits
 SIZES: arguments that set the size of a result, so that a large one is right if it fits in memory.
 MAY_BE_NEGATIVE: index tensors in which a number below zero is padding.
 OPEN_ENDED: (operator, argument) for indices whose limit the operator is not told.
+
+SIZED_BY_DATA holds the qualified names of overloads that cannot run on fake tensors.
 """
 
 import importlib
