@@ -14,7 +14,7 @@ from operator_samples import declared, overload_named
 UNBOUNDED, SIZES, MAY_BE_NEGATIVE, OPEN_ENDED = map(
     declared, ("UNBOUNDED", "SIZES", "MAY_BE_NEGATIVE", "OPEN_ENDED")
 )
-SIZED_BY_DATA = declared("SIZED_BY_DATA")
+ON_HOST, SIZED_BY_DATA = declared("ON_HOST"), declared("SIZED_BY_DATA")
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 INTEGERS = (torch.int8, torch.uint8, torch.int32, torch.int64)
 
@@ -109,13 +109,17 @@ def changes(parameter, value, chance):
 def _copies(arguments, device):
     """A callable stands for a device tensor that a plain copy would not preserve."""
 
-    def placed(value):
+    def placed(value, where):
         if isinstance(value, list):
-            return [placed(one) for one in value]
-        return value().to(device) if callable(value) else value
+            return [placed(one, where) for one in value]
+        if callable(value):
+            return value().to(where)
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(where, copy=True), value)
 
-    arguments = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, copy=True), arguments)
-    return {name: placed(value) for name, value in arguments.items()}
+    return {
+        name: placed(value, "cpu" if name in ON_HOST else device)
+        for name, value in arguments.items()
+    }
 
 
 def run(overload, arguments):

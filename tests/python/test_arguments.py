@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from bad_arguments import failures, run
+from bad_arguments import ON_HOST, failures, run
 from helpers import run_python
 from operator_samples import collective_samples, local_samples, overload_named
 from torch_npu import _C
@@ -17,7 +17,8 @@ WRITING = [name for name in COMPUTING if overload_named(name)._schema.is_mutable
 
 
 def on_device(sample):
-    return tree_map_only(torch.Tensor, torch.Tensor.npu, sample)
+    moved = tree_map_only(torch.Tensor, torch.Tensor.npu, sample)
+    return moved | {name: sample[name] for name in ON_HOST & sample.keys()}
 
 
 def assert_identical(ours, theirs):

@@ -9,6 +9,7 @@ SIZES: arguments that set the size of a result, so that a large one is right if 
 MAY_BE_NEGATIVE: index tensors in which a number below zero is padding.
 OPEN_ENDED: (operator, argument) for indices whose limit the operator is not told.
 
+ON_HOST holds the names of tensor arguments that the chip takes only from the CPU.
 SIZED_BY_DATA holds the qualified names of overloads that cannot run on fake tensors.
 """
 

@@ -4,6 +4,7 @@ from formulas import int8, ints, randn, scales
 from operator_samples import floats
 
 MAY_BE_NEGATIVE = {"slotmapping"}
+ON_HOST = {"seqlen"}
 SIZED_BY_DATA = {"atb::npu_paged_cache_load"}
 OPEN_ENDED = {
     ("npu_fused_add_topk_div", "mapping_table"),
