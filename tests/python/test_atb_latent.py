@@ -77,6 +77,16 @@ def test_rings_merged_in_place_give_attention_over_all_keys():
         assert_matches(lse[:, rows], expected_lse)
 
 
+def test_a_ring_compiles_with_its_lengths_on_the_host():
+    def ring(*tensors):
+        return atb.npu_ring_mla(*tensors, HEADS, 2, qk_scale=0.1)
+
+    tensors = ring_tensors(7, 7)
+    given = *(one.npu() for one in tensors), randn(8, 8).npu(), ints(7)
+    out, _ = torch.compile(ring, backend="aot_eager", fullgraph=True)(*given)
+    assert_matches(out, whole_attention(*tensors)[0])
+
+
 def decoded(q_nope, q_rope, latents, ropes, keys=KEYS):
     outs, sums = [], []
     for number, count in enumerate(keys):
