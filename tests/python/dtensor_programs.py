@@ -119,8 +119,13 @@ def experts():
     check(grouped, [*operands, randn(2, 4)], [S1, S1, R, R], None, gradients=False)
 
 
-def older_operators():
-    pass
+def compiled():
+    def block(x, gamma):
+        x = torch_npu.npu_rms_norm(x, gamma)[0]
+        return F.scaled_dot_product_attention(x, x, x)
+
+    function = torch.compile(block, backend="aot_eager", fullgraph=True)
+    check(function, [randn(2, 4, 6, 16), randn(16)], [S1, R], S1)
 
 
 def fused_collectives():

@@ -63,6 +63,7 @@ def _choose(
 
 def _own_part(tensor: torch.Tensor, placements: list[Placement], mesh: DeviceMesh) -> torch.Tensor:
     if list(_placements(tensor, mesh)) != placements:
+        tensor = tensor.detach()  # Autograd has recorded the whole call already.
         whole = tensor if isinstance(tensor, DTensor) else DTensor.from_local(tensor, mesh)
         tensor = whole.redistribute(mesh, placements)
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
