@@ -119,6 +119,17 @@ def experts():
     check(grouped, [*operands, randn(2, 4)], [S1, S1, R, R], None, gradients=False)
 
 
+def older_operators():
+    def convolve(x, weight, bias):
+        return torch_npu.npu_conv2d(x, weight, bias, [1, 1], [0, 0], [1, 1], 1)
+
+    x = randn(2, 3, 4, 6)
+    for placements, expected in [([S0, R, R], S0), ([R, S0, S0], S1), ([S2, R, R], R)]:
+        check(convolve, [x, randn(4, 3, 2, 2), randn(4)], placements, expected, gradients=False)
+    check(lambda x: torch_npu.npu_transpose(x, [2, 0, 3, 1]), [x], [S3], S2, gradients=False)
+    check(lambda x: torch_npu.npu_layer_norm_eval(x, [6]), [x], [S2], S2, gradients=False)
+
+
 def compiled():
     def block(x, gamma):
         x = torch_npu.npu_rms_norm(x, gamma)[0]

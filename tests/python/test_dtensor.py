@@ -28,7 +28,9 @@ def run_on_ranks(size, programs):
 
 
 def test_two_ranks_agree_with_one_process():
-    run_on_ranks(2, "by_rows attention experts compiled fused_collectives adam_w pipeline")
+    run_on_ranks(
+        2, "by_rows attention experts older_operators compiled fused_collectives adam_w pipeline"
+    )
 
 
 @pytest.mark.full

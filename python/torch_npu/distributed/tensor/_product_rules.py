@@ -43,13 +43,6 @@ def _conv2d(call: Any) -> Iterator[Sharding]:
         yield Sharding(Shard(1), weight=Shard(0), bias=Shard(0))
 
 
-@handled("npu_conv2d_backward")
-def _conv2d_backward(call: Any) -> Iterator[Sharding]:
-    yield Sharding(Shard(0), Partial(), Partial(), input=Shard(0), grad_output=Shard(0))
-    if call.groups == 1:
-        yield Sharding(Partial(), Shard(0), Shard(0), grad_output=Shard(1), weight=Shard(0))
-
-
 def _require_mesh_of_group(call: Any) -> None:
     meshes = [one.device_mesh for one in vars(call).values() if isinstance(one, DTensor)]
     if meshes[0].shape != (call.world_size,):
