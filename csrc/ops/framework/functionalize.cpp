@@ -53,8 +53,7 @@ void run_on_copies(const CustomOperator& op, const c10::OperatorHandle& /*handle
   stack.emplace_back(std::move(tensors));
 }
 
-void run_functionalized(const CustomOperator& /*op*/, const c10::OperatorHandle& handle,
-                        Stack& stack) {
+void run_functionalized(const CustomOperator& op, const c10::OperatorHandle& handle, Stack& stack) {
   const c10::FunctionSchema& schema = handle.schema();
   Stack call = torch::jit::pop(stack, schema.arguments().size());
   const std::vector<at::Tensor> written = written_tensors(schema, call);
@@ -62,6 +61,7 @@ void run_functionalized(const CustomOperator& /*op*/, const c10::OperatorHandle&
     TORCH_CHECK(functional::isFunctionalTensor(tensor), schema.name(),
                 " writes to a tensor from outside the function that is being functionalized.");
   }
+  const Results results = op.shapes({&op.binding, call});
   for (c10::IValue& value : call) {
     value = map_tensors(value, [](const at::Tensor& tensor) {
       if (!functional::isFunctionalTensor(tensor)) return tensor;
@@ -80,10 +80,12 @@ void run_functionalized(const CustomOperator& /*op*/, const c10::OperatorHandle&
     functional::commit_update(tensor);
     functional::sync(tensor);
   }
-  // Results that are not new come first, and are the last of the written tensors.
-  const auto returned = std::ssize(schema.returns()) - (tensors.end() - next);
-  stack.insert(stack.end(), written.end() - returned, written.end());
-  for (; next != tensors.end(); ++next) stack.emplace_back(functional::to_functional_tensor(*next));
+  for (const auto& result : results) {
+    // A result that is not new is one of the written tensors.
+    const auto* written_one = std::get_if<c10::IValue>(&result);
+    stack.push_back(written_one != nullptr ? *written_one
+                                           : functional::to_functional_tensor(*next++));
+  }
 }
 
 }  // namespace softnpu
