@@ -207,6 +207,7 @@ class Runner {
   void find_packed_weights() {
     if (op_.traits.packed_weight.empty() || call_.private_formats.empty()) return;
     const at::ScalarType dtype = tensors_at(0).at(0).scalar_type();
+    if (c10::isFloat8Type(dtype)) return;  // No kernel reads these while they are packed.
     for (const Operand& weight :
          tensors_at(*op_.binding.position_named(op_.traits.packed_weight))) {
       const auto matrices = weight.scalar_type() == dtype ? NzMatrices::of(weight) : std::nullopt;
