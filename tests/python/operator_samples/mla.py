@@ -10,7 +10,7 @@ OPEN_ENDED = {
     ("npu_advance_step_flashattn", name)
     for name in (
         *("input_tokens", "sampled_token_ids", "input_positions", "seq_lens", "slot_mapping"),
-        *("block_tables", "spec_token"),
+        *("block_tables", "block_size", "spec_token"),
     )
 }
 HIDDEN, RANK, HEADS, DEPTH, ROPE, LATENT = 64, 32, 2, 16, 32, 32
