@@ -131,7 +131,7 @@ def handled(*names: str) -> Callable[[Rule], Rule]:
 _library = torch.library.Library("npu", "IMPL")
 
 
-def _before_decomposing(operator: Any, *args: Any, **kwargs: Any) -> Any:
+def _before_decomposing(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(isinstance(one, DTensor) for one in (*args, *kwargs.values())):
         return HANDLERS[operator](operator, args, kwargs)
     return operator.decompose(*args, **kwargs)

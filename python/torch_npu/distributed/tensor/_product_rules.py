@@ -31,9 +31,8 @@ def _grouped_matmul(call: Any) -> Iterator[Sharding]:
 
 @handled("npu_grouped_matmul_add_")
 def _grouped_matmul_add(call: Any) -> Iterator[Sharding]:
-    written, total = next(iter(vars(call).items()))
     if not call.transpose_weight:
-        yield Sharding(weight=Shard(1), **{written: Shard(total.ndim - 1)})
+        yield Sharding(weight=Shard(1), self=Shard(call.self.ndim - 1))
 
 
 @handled("npu_conv2d")

@@ -19,7 +19,7 @@ class Sharding:
     What is left out is replicated. The placement of a list holds for each of its tensors.
     """
 
-    def __init__(self, *results: Placement, **arguments: Placement) -> None:
+    def __init__(self, /, *results: Placement, **arguments: Placement) -> None:
         self._results, self._arguments = results, arguments
 
     def of_result(self, index: int) -> Placement:
