@@ -8,6 +8,7 @@ import tiny_models
 GRAPH_MODES = ["FULL_AND_PIECEWISE", "PIECEWISE", "FULL_DECODE_ONLY"]
 # The checker passes only what is right in every order; `lazy` tries the least usual one.
 STRICTLY = ["--check", "--schedule=lazy", "--limits=strict"]
+EXPERT_PARALLEL = {"tensor_parallel_size": 2, "enable_expert_parallel": True, "enforce_eager": True}
 
 
 def graphs(mode):
@@ -94,8 +95,34 @@ def test_mixture_of_experts(check, experts):
 
 
 def test_expert_parallel(check, experts):
-    options = {"tensor_parallel_size": 2, "enable_expert_parallel": True}
-    check(experts, "--devices=2", **options, enforce_eager=True)
+    check(experts, "--devices=2", **EXPERT_PARALLEL)
+
+
+@pytest.mark.parametrize(
+    ("options", "engine"),
+    [
+        (STRICTLY, {"enforce_eager": True}),
+        ([], graphs("FULL_DECODE_ONLY")),
+        (["--devices=2"], EXPERT_PARALLEL),
+        (["--devices=2", "--soc=Ascend910_9391"], EXPERT_PARALLEL),
+    ],
+    ids=["checked", "graphs", "expert parallel", "expert parallel on A3"],
+)
+def test_deepseek_v3(check, tmp_path, options, engine):
+    model = tiny_models.deepseek_v3()
+    case = tiny_models.case_for(model, tiny_models.save(model, tmp_path))
+    traced = check(case, *options, **engine)["traced"][0]
+    assert "npu_kv_rmsnorm_rope_cache" in traced
+    assert ("npu_moe_distribute_dispatch_v2" in traced) == ("--soc=Ascend910_9391" in options)
+
+
+@pytest.mark.parametrize(
+    "engine", [{"enforce_eager": True}, graphs("FULL_DECODE_ONLY")], ids=["eager", "graphs"]
+)
+def test_qwen3_next(check, tmp_path, engine):
+    model = tiny_models.qwen3_next()
+    case = tiny_models.case_for(model, tiny_models.save(model, tmp_path), lengths=(5, 12, 30, 90))
+    check(case, **engine)
 
 
 def test_w8a8_with_its_norms_fused(check, tmp_path):

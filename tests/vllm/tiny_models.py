@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, Qwen3Config, Qwen3MoeConfig
+from transformers import (
+    AutoModelForCausalLM,
+    DeepseekV3Config,
+    Qwen3Config,
+    Qwen3MoeConfig,
+    Qwen3NextConfig,
+)
 
 VOCABULARY, NEW_TOKENS = 512, 8
 _SHAPE = {
@@ -75,6 +81,36 @@ def mixture_of_experts():
         for layer in model.model.layers:
             # An expert that barely makes the choice then has next to no weight.
             layer.mlp.gate.weight *= 4
+    return model
+
+
+def deepseek_v3():
+    """Latent attention with the real head sizes, a dense layer, then grouped and shared experts."""
+    shape = {name: size for name, size in _SHAPE.items() if name != "head_dim"}
+    shape |= {"num_attention_heads": 8, "num_key_value_heads": 8, "q_lora_rank": 192}
+    experts = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+    experts |= {"n_group": 4, "topk_group": 2, "first_k_dense_replace": 1}
+    # vLLM reads these two from the checkpoint, and Transformers takes them for granted.
+    routing = {"scoring_func": "sigmoid", "topk_method": "noaux_tc"}
+    model = _built(DeepseekV3Config(**shape, **experts, **routing))
+    model.model.layers[1].mlp.gate.e_score_correction_bias.copy_(torch.rand(8).half() / 4)
+    return model
+
+
+def qwen3_next():
+    """Three layers of the gated delta rule and one of gated attention, each with experts."""
+    shape = _SHAPE | {"num_hidden_layers": 4, "head_dim": 256}
+    linear = {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+    model = _built(
+        Qwen3NextConfig(**shape, **linear, **experts, shared_expert_intermediate_size=256)
+    )
+    with torch.no_grad():
+        for layer in model.model.layers:
+            layer.mlp.gate.weight *= 4
+        for layer in model.model.layers[:3]:
+            # By default the state decays at once, and a wrong state would then go unseen.
+            layer.linear_attn.A_log.copy_(torch.tensor([-4.0, -3.0, -2.0, -1.0]))
     return model
 
 
