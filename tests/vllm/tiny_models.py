@@ -88,12 +88,12 @@ def deepseek_v3():
     """Latent attention with the real head sizes, a dense layer, then grouped and shared experts."""
     shape = {name: size for name, size in _SHAPE.items() if name != "head_dim"}
     shape |= {"num_attention_heads": 8, "num_key_value_heads": 8, "q_lora_rank": 192}
-    experts = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+    experts = {"n_routed_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
     experts |= {"n_group": 4, "topk_group": 2, "first_k_dense_replace": 1}
     # vLLM reads these two from the checkpoint, and Transformers takes them for granted.
     routing = {"scoring_func": "sigmoid", "topk_method": "noaux_tc"}
     model = _built(DeepseekV3Config(**shape, **experts, **routing))
-    model.model.layers[1].mlp.gate.e_score_correction_bias.copy_(torch.rand(8).half() / 4)
+    model.model.layers[1].mlp.gate.e_score_correction_bias.copy_(torch.rand(16).half() / 4)
     return model
 
 

@@ -6,7 +6,7 @@ import torch
 
 from torch_npu._import_hooks import after_import
 
-_AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1
+_AUTOCAST = torch._C._dispatch_key_parse("AutocastPrivateUse1")
 
 
 def install() -> None:
