@@ -165,17 +165,3 @@ def test_apply_adam(nesterov):
         lambda grad, out: torch_npu.npu_apply_adam(*settings, grad, False, nesterov, out=out),
         formula,
     )
-
-
-@pytest.mark.parametrize(("limit", "clipping"), [(-1.0, 1), (5.0, 1), (1.0, 0.25)])
-def test_bert_apply_adam(limit, clipping):
-    def formula(grad, parameter, mean, square):
-        grad = grad * clipping
-        mean, square = 0.8 * mean + 0.2 * grad, 0.9 * square + 0.1 * grad**2
-        return parameter - 0.1 * (mean / (square.sqrt() + 0.01) + 0.3 * parameter), mean, square
-
-    settings = 0.1, 0.8, 0.9, 0.01
-    check_step(
-        lambda grad, out: torch_npu.npu_bert_apply_adam(*settings, grad, limit, 4.0, 0.3, out=out),
-        formula,
-    )

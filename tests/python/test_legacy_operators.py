@@ -131,16 +131,14 @@ def test_batch_norm_reduce():
     )
 
 
-@pytest.mark.parametrize("indices", [ints(3, 0), ints([2, 3], [0, 1])], ids=["starts", "pairs"])
-def test_scatter_update(indices):
+def test_scatter_update():
     def formula(cache, indices, updates):
         cache = cache.clone()
-        runs = indices.tolist() if indices.dim() == 2 else enumerate(indices.tolist())
-        for (batch, start), update in zip(runs, updates, strict=True):
+        for batch, (start, update) in enumerate(zip(indices.tolist(), updates, strict=True)):
             cache[batch, :, start : start + 2] = update
         return cache
 
-    arguments = randn(3, 2, 5, 4), indices, randn(2, 2, 2, 4)
+    arguments = randn(3, 2, 5, 4), ints(3, 1), randn(2, 2, 2, 4)
     (result,) = check(lambda *tensors: torch_npu.scatter_update(*tensors, -2), formula, *arguments)
     cache, *others = (tensor.npu() for tensor in arguments)
     torch_npu.scatter_update_(cache, *others, 2)

@@ -49,7 +49,7 @@ def _name_the_device_for_dlpack() -> None:
             return DLDeviceType.kDLExtDev, self.device.index
         return dlpack_device(self)
 
-    torch.Tensor.__dlpack_device__ = dlpack_device_or_npu  # type: ignore[method-assign, assignment]
+    torch.Tensor.__dlpack_device__ = dlpack_device_or_npu  # type: ignore[method-assign]
 
 
 def _keep_formats_in_clones() -> None:

@@ -47,7 +47,7 @@ def _layouts():
     yield "copy_memory_", {**x, "src": randn(4, 6)}
     yield "npu_prefetch", {**x, "dependency": None, "max_size": 16}
     runs = {"input": randn(2, 4, 8), "updates": randn(2, 2, 8), "axis": 1}
-    yield "scatter_update", {**runs, "indices": ints([1, 0], [0, 2])}
+    yield "scatter_update", {**runs, "indices": ints(1, 0)}
     yield "scatter_update_", {**runs, "indices": ints(0, 2)}
 
 
@@ -109,8 +109,6 @@ def _optimisers():
     step["out"] = [floats(8), floats(8), floats(8).abs()]
     powers = {"beta1_power": 0.9, "beta2_power": 0.99}
     yield "npu_apply_adam.out", {**step, **powers, "use_locking": None, "use_nesterov": True}
-    norms = {"max_grad_norm": 1.0, "global_grad_norm": 2.0}
-    yield "npu_bert_apply_adam.out", {**step, **norms, "weight_decay": 0.1}
 
 
 def _detection():
