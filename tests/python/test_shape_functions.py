@@ -91,7 +91,7 @@ def test_a_wrong_output_size_is_a_fault():
 
 BAD_CALLS = {
     "dtype without a kernel": lambda x: x & x,
-    "mixed dtypes": lambda x: x @ x.half(),
+    "mixed dtypes": lambda x: x @ x.long(),
     "lossy out": lambda x: torch.add(x, x, out=x.long()),
     "overlapping out": lambda x: x.view(-1)[1:].add_(x.view(-1)[:-1]),
     "out that is an input": lambda x: torch.add(x, x.expand(2, 4, 4), out=x),

@@ -2,7 +2,6 @@
 
 #include <ATen/Context.h>
 
-#include "backend/bridge/host_call.h"
 #include "backend/checking.h"
 
 namespace softnpu {
@@ -56,8 +55,11 @@ ShapeMismatch::ShapeMismatch(const Operator& op, const at::Tensor& actual,
                               " result of shape ", actual.sizes(), ", but the call implies a ",
                               planned_dtype, " result of shape ", planned_sizes, ".")) {}
 
-BoundCall::BoundCall(const Operator& op, Values arguments, Launch& launch)
-    : op_(&op), deterministic_(at::globalContext().deterministicAlgorithms()) {
+BoundCall::BoundCall(const Operator& op, Values arguments, CallConversions conversions,
+                     Launch& launch)
+    : op_(&op),
+      conversions_(std::move(conversions)),
+      deterministic_(at::globalContext().deterministicAlgorithms()) {
   aliases_.reserve(arguments.size() + op.returned.size());
   aliases_.resize(arguments.size());
   for (const std::size_t index : op.written) {
@@ -102,7 +104,7 @@ Stack BoundCall::run() const {
     settings.threads = 1;
     serial.emplace(settings);
   }
-  run_on_host(*op_, stack);
+  conversions_.run(*op_, stack);
   if (is_checking()) narrow_indexed(*op_, aliases_);
   return stack;
 }

@@ -1,6 +1,7 @@
 // An ATen call whose tensors have been declared to a launch: what the body of a bridged task runs.
 #pragma once
 
+#include "backend/bridge/conversion.h"
 #include "backend/bridge/operator.h"
 #include "backend/generator.h"
 #include "backend/launch.h"
@@ -10,7 +11,7 @@ namespace softnpu {
 class BoundCall {
  public:
   // Declares each tensor to `launch`, and keeps the host aliases that it gives back.
-  BoundCall(const Operator& op, Values arguments, Launch& launch);
+  BoundCall(const Operator& op, Values arguments, CallConversions conversions, Launch& launch);
 
   // Switches to the operator's out= overload, which is to write these new device tensors.
   void write_results_to(Values results, Launch& launch);
@@ -30,6 +31,7 @@ class BoundCall {
  private:
   const Operator* op_;
   Stack aliases_;
+  CallConversions conversions_;
   std::optional<PhiloxState> random_state_;
   std::optional<at::ScalarType> promoted_dtype_;
   bool deterministic_;

@@ -20,7 +20,13 @@ void run_converted(const Operator& op, Stack& stack, at::ScalarType narrow, at::
   for (c10::IValue& argument : stack) argument = map_tensors(argument, converter(narrow, wide));
   const Stack converted = stack;
   run_cpu_kernel(op, stack);
+  write_back(op, originals, converted, stack);
+  for (std::size_t index = 0; index < stack.size(); ++index) {
+    if (!op.returned[index]) stack[index] = map_tensors(stack[index], converter(wide, narrow));
+  }
+}
 
+void write_back(const Operator& op, Values originals, Values converted, Stack& results) {
   for (const std::size_t index : op.written) {
     for_each_tensor_pair(originals[index], converted[index],
                          [](const at::Tensor& original, const at::Tensor& copy) {
@@ -29,10 +35,8 @@ void run_converted(const Operator& op, Stack& stack, at::ScalarType narrow, at::
                            original.copy_(copy);
                          });
   }
-  for (std::size_t index = 0; index < stack.size(); ++index) {
-    const auto argument = op.returned[index];
-    stack[index] =
-        argument ? originals[*argument] : map_tensors(stack[index], converter(wide, narrow));
+  for (std::size_t index = 0; index < results.size(); ++index) {
+    if (const auto argument = op.returned[index]) results[index] = originals[*argument];
   }
 }
 

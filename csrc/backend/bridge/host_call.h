@@ -24,6 +24,10 @@ void run_widened(const Operator& op, Stack& stack);
 // as PyTorch's kernels for them are slow and coarse, and float32 is multiplied at full precision.
 void run_product(const Operator& op, Stack& stack);
 
+// For a kernel that was given `converted` copies of some `originals`: copies what it wrote into the
+// originals, and puts those in the place of their copies among the `results`.
+void write_back(const Operator& op, Values originals, Values converted, Stack& results);
+
 // The first 16-bit floating-point dtype among the tensors.
 std::optional<at::ScalarType> narrow_float_in(Values values);
 

@@ -131,7 +131,10 @@ void find_other_forms(Operator& op) {
 
 Operator make_operator(const c10::OperatorHandle& handle) {
   Operator op{.handle = handle, .name = handle.schema().name()};
-  if (is_adjusted(op.name)) op.adjustment = adjustments().at(op.name);
+  // A name such as "add.out" adjusts that overload alone, and takes nothing more from PyTorch.
+  for (const std::string& name : {op.name, c10::toString(handle.operator_name())}) {
+    if (is_adjusted(name)) op.adjustment = adjustments().at(name);
+  }
   describe_arguments(op);
   find_other_forms(op);
 

@@ -201,19 +201,8 @@ bool index_put_needs_data(Values arguments) {
   return count > 1 || arguments[2].toTensor().numel() != 1 || accumulate;
 }
 
-}  // namespace
-
-bool needs_data(const Operator& op, Values arguments) {
-  if (op.name == "aten::_index_put_impl_") return index_put_needs_data(arguments);
-  if (!op.may_need_data) return false;
-  if (op.name == "aten::index") return count_masks(arguments[1]) > 0;
-  if (op.name == "aten::repeat_interleave") {
-    return arguments[op.argument_index("output_size")].isNone();
-  }
-  return op.shape_function == nullptr;
-}
-
-std::optional<Plan> make_plan(const Operator& op, Values arguments) {
+// The arguments have the dtypes in which the CPU kernel will get them.
+std::optional<Plan> plan_cpu_call(const Operator& op, Values arguments) {
   std::optional<Shapes> shapes = find_shapes(op, arguments);
   if (!shapes) return std::nullopt;
   check_outs(op, arguments, *shapes);
@@ -227,6 +216,29 @@ std::optional<Plan> make_plan(const Operator& op, Values arguments) {
     plan.promote_integers_to = c10::get_default_dtype_as_scalartype();
   }
   if (!only_works_in_place(op)) plan.results = *std::move(shapes);
+  return plan;
+}
+
+}  // namespace
+
+bool needs_data(const Operator& op, Values arguments) {
+  if (op.name == "aten::_index_put_impl_") return index_put_needs_data(arguments);
+  if (!op.may_need_data) return false;
+  if (op.name == "aten::index") return count_masks(arguments[1]) > 0;
+  if (op.name == "aten::repeat_interleave") {
+    return arguments[op.argument_index("output_size")].isNone();
+  }
+  return op.shape_function == nullptr;
+}
+
+std::optional<Plan> make_plan(const Operator& op, Values arguments) {
+  CallConversions conversions(op, arguments);
+  if (conversions.empty()) return plan_cpu_call(op, arguments);
+  std::optional<Plan> plan = plan_cpu_call(op, conversions.stand_ins(arguments));
+  if (!plan) return std::nullopt;
+  conversions.apply_to(plan->results);
+  if (conversions.changes_results()) plan->uses_out_form = false;
+  plan->conversions = std::move(conversions);
   return plan;
 }
 

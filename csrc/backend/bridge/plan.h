@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "backend/bridge/conversion.h"
 #include "backend/bridge/operator.h"
 
 namespace softnpu {
@@ -17,6 +18,7 @@ struct Plan {
   // Set if PyTorch converts this call's integer inputs to the default dtype. The task does that
   // itself, because the default dtype may have changed by the time that it runs.
   std::optional<at::ScalarType> promote_integers_to;
+  CallConversions conversions;
   // Whether every call with this plan's signature is known to break none of the chip's rules.
   bool passes_rules = false;
 };

@@ -76,7 +76,7 @@ struct Target {
 Stack launch_planned(const DeviceCall& call, const Plan& plan) {
   Stack results = prepare_results(call, plan);
   Launch launch(call.task_name, call.stream);
-  BoundCall bound(call.op, call.arguments, launch);
+  BoundCall bound(call.op, call.arguments, plan.conversions, launch);
   if (plan.promote_integers_to) bound.promote_integers_to(*plan.promote_integers_to);
 
   std::vector<Target> targets;

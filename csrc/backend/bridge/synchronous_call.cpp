@@ -54,7 +54,7 @@ void follow_alias(const at::Tensor& out, const at::Tensor& alias, Launch& launch
 Stack run_synchronously(const DeviceCall& call) {
   log_wait(call.op.name, "the host waits for the stream, since the result depends on its data.");
   Launch launch(call.task_name, call.stream);
-  const BoundCall bound(call.op, call.arguments, launch);
+  const BoundCall bound(call.op, call.arguments, CallConversions(call.op, call.arguments), launch);
   Stack results;
   launch.run_and_wait([&] {
     results = bound.run();
