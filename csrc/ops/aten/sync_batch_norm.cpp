@@ -1,4 +1,5 @@
-// The parts of SyncBatchNorm, which PyTorch has only for CUDA. Statistics are at least float32.
+// The parts of SyncBatchNorm, which PyTorch has only for CUDA. Statistics are at least float32,
+// except that the chip merges the float16 ones of a float16 input into float16.
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/var_mean.h>
@@ -6,6 +7,7 @@
 
 #include <numeric>
 
+#include "ops/aten/write_out.h"
 #include "ops/common/optional_tensor.h"
 
 namespace softnpu {
@@ -15,6 +17,11 @@ using at::Tensor;
 
 Tensor widened(const Tensor& tensor) {
   return tensor.to(c10::promoteTypes(tensor.scalar_type(), at::kFloat));
+}
+
+at::ScalarType statistics_dtype(const Tensor& input, const Tensor& mean) {
+  if (input.scalar_type() == at::kHalf && mean.scalar_type() == at::kHalf) return at::kHalf;
+  return c10::promoteTypes(mean.scalar_type(), at::kFloat);
 }
 
 at::DimVector all_axes_but_channels(const Tensor& input) {
@@ -43,8 +50,14 @@ Tensor normalise(const Tensor& input, const OptionalTensor& weight, const Option
   return out.to(input.scalar_type());
 }
 
+Tensor& normalise_into(const Tensor& input, const OptionalTensor& weight,
+                       const OptionalTensor& bias, const Tensor& mean, const Tensor& invstd,
+                       double epsilon, Tensor& out) {
+  return write_out(out, normalise(input, weight, bias, mean, invstd, epsilon));
+}
+
 // `means` and `invstds` have a row for each rank.
-std::tuple<Tensor, Tensor> merge_statistics(const Tensor& /*input*/, const Tensor& means,
+std::tuple<Tensor, Tensor> merge_statistics(const Tensor& input, const Tensor& means,
                                             const Tensor& invstds,
                                             const OptionalTensor& running_mean,
                                             const OptionalTensor& running_variance, double momentum,
@@ -59,7 +72,8 @@ std::tuple<Tensor, Tensor> merge_statistics(const Tensor& /*input*/, const Tenso
   };
   update(running_mean, mean);
   update(running_variance, squares / (total - 1));
-  return {mean, (squares / total + epsilon).rsqrt()};
+  const at::ScalarType dtype = statistics_dtype(input, means);
+  return {mean.to(dtype), (squares / total + epsilon).rsqrt().to(dtype)};
 }
 
 std::tuple<Tensor, Tensor> merge_equal_statistics(const Tensor& input, const Tensor& means,
@@ -100,6 +114,7 @@ Tensor input_gradient(const Tensor& grad, const Tensor& input, const Tensor& mea
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("batch_norm_stats", &statistics);
   library.impl("batch_norm_elemt", &normalise);
+  library.impl("batch_norm_elemt.out", &normalise_into);
   library.impl("batch_norm_gather_stats", &merge_equal_statistics);
   library.impl("batch_norm_gather_stats_with_counts", &merge_statistics);
   library.impl("batch_norm_backward_reduce", &reduce_gradients);
