@@ -14,6 +14,7 @@ import torch.distributed as dist
 import torch_npu
 from formulas import assert_matches, per_row, randn
 from helpers import captured, on_npu
+from microscaled import E8M0, FLOAT4, mx_rows, mx_weights
 
 STORE, RANK, SIZE = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 TOKENS, HIDDEN, CHOICES = 5, 64, 3
@@ -186,6 +187,62 @@ def replayed_and_compiled():
         graph.replay()
         assert_matches(replayed, whole_layer(*fresh, matrices), 2)
         assert torch.equal(compiled(*inputs).cpu(), replayed.cpu())
+
+
+def resharding_products():
+    hcom, bias = name_of(dist.group.WORLD), randn(3 * SIZE)
+    x, wide, narrow = randn(SIZE, 2 * SIZE, 8), randn(8 * SIZE, 3 * SIZE), randn(8, 3 * SIZE)
+    out, rows = on_npu(torch_npu.npu_all_to_all_matmul, x[RANK], wide, hcom, SIZE, bias)
+    expected = torch.cat(list(x), 1).chunk(SIZE)[RANK]
+    assert torch.equal(rows.cpu(), expected)
+    assert_matches(out, expected.double() @ wide.double() + bias)
+    out = on_npu(torch_npu.npu_matmul_all_to_all, x[RANK], narrow, hcom, SIZE, bias)
+    assert_matches(out, (x.flatten(0, 1).double() @ narrow.double() + bias).chunk(SIZE, 1)[RANK])
+
+
+def expert_products():
+    """Each rank has 9 tokens, sorted by expert, and 2 experts."""
+    ids = torch.randint(2 * SIZE, (SIZE, 9)).sort().values
+    counts = torch.stack([row.bincount(minlength=2 * SIZE) for row in ids])
+    own = slice(2 * RANK, 2 * RANK + 2)
+    going, coming = counts[RANK].tolist(), counts[:, own].flatten().tolist()
+    places = tuple(torch.cat([(ids == expert).nonzero() for expert in (2 * RANK, 2 * RANK + 1)]).T)
+    group = (name_of(dist.group.WORLD), SIZE)
+
+    def products(x, matrices):
+        return torch.einsum("rtk,rtkn->rtn", x.double(), matrices.double()[ids])
+
+    x, matrices, shared = randn(SIZE, 9, 16), randn(2 * SIZE, 16, 8), randn(8, 16)
+    options = {"mm_x": x[0], "mm_weight": shared, "trans_mm_weight": True, "permute_out_flag": True}
+    operator = torch_npu.npu_alltoallv_gmm
+    routed, plain, rows = on_npu(operator, x[RANK], matrices[own], *group, going, coming, **options)
+    assert torch.equal(rows.cpu(), x[places])
+    assert_matches(routed, products(x, matrices)[places])
+    assert_matches(plain, x[0].double() @ shared.double().T)
+    arguments = (rows, matrices[own].mT.contiguous(), *group, coming, going)
+    returned, nothing = on_npu(torch_npu.npu_gmm_alltoallv, *arguments, trans_gmm_weight=True)
+    assert nothing is None
+    assert_matches(returned, products(x, matrices)[RANK])
+
+    wrong = [count + (RANK == 1) for count in coming]
+    with pytest.raises(RuntimeError, match="recv_counts" if RANK == 1 else "rank 1 .* bad input"):
+        on_npu(operator, x[RANK], matrices[own], *group, going, wrong)
+        torch.npu.synchronize()
+
+    (x, x_scale, values), (weight, scale, matrices) = (
+        mx_rows(SIZE, 9, 64),
+        mx_weights(2 * SIZE, 64, 8),
+    )
+    options = {"mm_x": x[0], "mm_x_scale": x_scale[0], "mm_y_dtype": torch.bfloat16}
+    options |= {"mm_weight": weight[0], "mm_weight_scale": scale[0]}
+    for name in ("gmm_x", "gmm_weight", "mm_x", "mm_weight"):
+        options |= {f"{name}_dtype": FLOAT4, f"{name}_scale_dtype": E8M0, f"{name}_quant_mode": 6}
+    arguments = (x[RANK], weight[own], x_scale[RANK], scale[own], *group, going, coming)
+    routed, plain, _ = on_npu(
+        torch_npu.npu_alltoallv_quant_gmm, *arguments, torch.bfloat16, **options
+    )
+    assert_matches(routed, products(values, matrices)[places])
+    assert_matches(plain, values[0] @ matrices[0])
 
 
 def subgroups():

@@ -7,7 +7,10 @@ import pytest
 from test_distributed import run_ranks
 
 PROGRAMS = Path(__file__).with_name("expert_rank_programs.py")
-LAYERS = "layers arrival_order replayed_and_compiled bad_input_on_one_rank"
+LAYERS = """
+    layers arrival_order replayed_and_compiled bad_input_on_one_rank resharding_products
+    expert_products
+"""
 
 
 def test_two_ranks_under_the_checker(tmp_path):

@@ -4,6 +4,7 @@ import torch
 import torch.distributed as dist
 
 from formulas import ints, randn
+from microscaled import E8M0, FLOAT4, mx_rows, mx_weights
 from operator_samples import floats
 
 DISPATCHES = ("npu_moe_distribute_dispatch", "npu_moe_distribute_dispatch_v2")
@@ -35,9 +36,28 @@ def combines(common):
     yield COMBINES[2], {**common, "expand_idx": notes, **norm}
 
 
+def products(hcom):
+    common = {"x1": randn(4, 8), "hcom": hcom, "world_size": 2, "bias": randn(6)}
+    yield "npu_all_to_all_matmul", {**common, "x2": randn(16, 6), "all2all_axes": [-2, -1]}
+    yield "npu_matmul_all_to_all", {**common, "x2": randn(8, 6)}
+    counts = [1, 2, 1, 2]
+    common = {"hcom": hcom, "ep_world_size": 2, "send_counts": counts, "recv_counts": counts}
+    operands = {"gmm_x": randn(6, 8), "gmm_weight": randn(2, 8, 4)}
+    operands |= {"mm_x": randn(3, 8), "mm_weight": randn(8, 4)}
+    for name in ("npu_alltoallv_gmm", "npu_gmm_alltoallv"):
+        yield name, common | operands
+    operands = {"gmm_x": mx_rows(6, 64), "gmm_weight": mx_weights(2, 64, 4)}
+    operands |= {"mm_x": mx_rows(3, 64), "mm_weight": mx_weights(64, 4)}
+    for name, (elements, exponents, _) in operands.items():
+        common |= {name: elements, f"{name}_scale": exponents}
+        common |= {f"{name}_dtype": FLOAT4, f"{name}_scale_dtype": E8M0}
+    yield "npu_alltoallv_quant_gmm", {**common, "gmm_y_dtype": torch.half, "mm_y_dtype": torch.half}
+
+
 def collective_samples(hcom):
     rank = dist.get_rank() if dist.is_initialized() else 0
     common = {"expert_ids": ints([0, 1], [1, 0]), "moe_expert_num": 2}
     common |= {"group_ep": hcom, "ep_world_size": 2, "ep_rank_id": rank}
     yield from dispatches(common)
     yield from combines(common)
+    yield from products(hcom)
