@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.device_interface import DeviceInterface, register_interface_for_device
+from torch._dynamo.trace_rules import get_torch_obj_rule_map
 
 from torch_npu import npu
 
@@ -56,4 +57,7 @@ def make_torch_npu_traceable() -> None:
         return contextlib.nullcontext() if stream is None else stream
 
     for traceable in (current_device, current_stream, stream, synchronize):
-        torch.compiler.substitute_in_graph(getattr(npu, traceable.__name__))(traceable)
+        function = getattr(npu, traceable.__name__)
+        # After transfer_to_npu, Dynamo knows the function already, under its CUDA name.
+        if function not in get_torch_obj_rule_map():
+            torch.compiler.substitute_in_graph(function)(traceable)
