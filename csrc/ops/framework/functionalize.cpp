@@ -80,6 +80,11 @@ void run_functionalized(const CustomOperator& op, const c10::OperatorHandle& han
     functional::commit_update(tensor);
     functional::sync(tensor);
   }
+  if (op.traits.has_out_form) {
+    // Its results are the tensors of `out`, which is the last argument.
+    stack.insert(stack.end(), written.end() - std::ssize(results), written.end());
+    return;
+  }
   for (const auto& result : results) {
     // A result that is not new is one of the written tensors.
     const auto* written_one = std::get_if<c10::IValue>(&result);
