@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 
+import softnpu
 import torch_npu
 from attention_reference import (
     assert_near,
@@ -211,6 +212,25 @@ def test_padding_sizes_align_to_the_right():
     )  # fmt: skip
     expected = batched_reference(query[:, :, 1:4], key[:, :, 12:32], value[:, :, 12:32])
     assert_near(out, torch.nn.functional.pad(expected, (0, 0, 1, 1)))
+
+
+def test_padding_sizes_do_nothing_without_lengths():
+    inputs = operands()
+    paddings = dict.fromkeys(("query_padding_size", "kv_padding_size"), torch.tensor([2]))
+    with pytest.warns(softnpu.ChipWarning, match="no effect"):
+        out, _ = call_bnsd(*inputs, **paddings)
+    assert_near(out, batched_reference(*inputs))
+
+
+def test_decoding_gives_zeros_where_padding_passes_the_start():
+    query, key, value = operands(rows=1)
+    padding = {"actual_seq_lengths_kv": [33, 20], "kv_padding_size": torch.tensor([5])}
+    out, _ = call_bnsd(query, key, value, **padding)
+    expected = batched_reference(query, key[:, :, 12:32], value[:, :, 12:32])
+    expected[0] = 0
+    assert_near(out, expected)
+    with pytest.raises(RuntimeError, match="kv_padding_size holds 5"):
+        call_bnsd(*operands(), **padding)[0].cpu()
 
 
 def test_out_form_with_its_helpers():
