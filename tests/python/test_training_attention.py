@@ -89,6 +89,35 @@ def test_batched_layouts(isa, seed):
     assert_same_with_gradients(ours, reference, inputs)
 
 
+@pytest.mark.filterwarnings("ignore::softnpu.ChipWarning")
+@pytest.mark.parametrize(
+    ("layout", "mode", "lengths"),
+    [("BNSD", 0, [1100]), ("BNSD", 2, [1100]), ("TND", 3, [40, 1030])],
+)
+def test_alibi_may_be_only_its_last_rows(layout, mode, lengths):
+    ahead = torch.arange(max(lengths)) - torch.arange(max(lengths))[:, None]
+    alibi = ahead / torch.tensor([4.0, 64.0])[:, None, None]
+    options = {"pse": alibi[None, :, -1024:].npu(), "scale": 0.3, "sparse_mode": mode}
+    options["atten_mask"] = compressed_mask() if mode else (ahead > 0).npu()
+
+    def ours(*inputs):
+        if layout == "BNSD":
+            return fusion(*(one[None] for one in inputs), 2, layout, **options)[0][0]
+        totals = dict.fromkeys(("actual_seq_qlen", "actual_seq_kvlen"), np.cumsum(lengths).tolist())
+        inputs = (one.transpose(0, 1) for one in inputs)
+        return fusion(*inputs, 2, layout, **options, **totals)[0].transpose(0, 1)
+
+    def reference(*inputs):
+        parts = zip(lengths, *(one.split(lengths, 1) for one in inputs), strict=True)
+        results = [
+            attention(q, k, v, 0.3, ahead[:n, :n] > 0, 0.3 * alibi[:, :n, :n])[0]
+            for n, q, k, v in parts
+        ]
+        return torch.cat(results, 1)
+
+    assert_same_with_gradients(ours, reference, list(torch.randn(3, 2, sum(lengths), 16)))
+
+
 @pytest.mark.parametrize("softmax_layout", ["", "TND"])
 def test_ragged_sequences_with_rope(isa, softmax_layout):
     rows, keys = [5, 70, 1], [9, 70, 33]
