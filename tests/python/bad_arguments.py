@@ -101,7 +101,7 @@ def changes(parameter, value, chance):
         yield Change("empty", "")
     elif kind == "bool":
         yield Change("flipped", not value)
-    else:
+    elif kind != "Generator":
         assert kind == "List[bool]", kind
         yield from (Change(str(one), one) for one in ([], [False], [True] * 3))
 

@@ -58,9 +58,11 @@ Binding::Binding(c10::FunctionSchema schema, std::vector<Field> fields, const Re
   }
   for (std::size_t position = 0; position < schema_.arguments().size(); ++position) {
     const std::string& name = schema_.arguments()[position].name();
+    // A generator has no field, since it is only ever handed on by Arguments::forward_to.
+    const bool is_generator = schema_.arguments()[position].type()->str() == "Generator?";
     if (std::ranges::count(unread, name) > 0) {
       note_read(position);
-    } else if (std::ranges::count(positions_, std::optional(position)) == 0) {
+    } else if (!is_generator && std::ranges::count(positions_, std::optional(position)) == 0) {
       problems_.push_back(
           concat(name, " has no field, and is listed neither as unsupported nor as no_effect"));
     }
