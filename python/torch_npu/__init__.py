@@ -11,11 +11,13 @@ from torch_npu import _C, _operators, _registration, distributed, npu, utils, ve
 from torch_npu._checksum import matmul_checksum
 from torch_npu.npu._format import Format, get_npu_format
 from torch_npu.npu.allocator import erase_stream
+from torch_npu.utils.hif8_tensor import _HiFloat8Tensor as HiFloat8Tensor
 from torch_npu.version import __version__
 
 __all__ = [
     "_C",
     "Format",
+    "HiFloat8Tensor",
     "__version__",
     "distributed",
     "erase_stream",
