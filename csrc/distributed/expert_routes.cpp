@@ -1,10 +1,11 @@
 #include "distributed/expert_routes.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/tensor.h>
 
 #include <numeric>
+
+#include "ops/vendor/moe/arrivals.h"
 
 namespace softnpu {
 namespace {
@@ -113,9 +114,7 @@ Traffic::Traffic(const ExpertParallelArgs& args, const Peers& peers, const std::
           .view({placement.ranks, experts});
   received_ = values_of(by_rank.sum(1));
   arrivals = by_rank.t().contiguous();
-  const at::Tensor expert_of_row =
-      at::arange(experts, at::kLong).repeat(placement.ranks).repeat_interleave(by_rank.flatten());
-  places_ = expert_of_row.argsort(/*stable=*/true, 0).argsort();
+  places_ = rows_by_expert(by_rank).argsort();
 }
 
 Integers Traffic::find_routes(const ExpertParallelArgs& args) {
