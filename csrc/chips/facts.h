@@ -34,6 +34,15 @@ inline constexpr Fact kPrebuiltFormatCast{
 inline constexpr Fact kPrebuiltFormatCastOfAnyTensor{
     {k950}, "Ascend/pytorch, torch_npu/csrc/aten/common/FormatCastKernelNpu.cpp"};
 
+// npu_group_norm_silu gives its statistics in the wider of its input's and its weight's dtypes.
+inline constexpr Fact kWideGroupNormStatistics{
+    {k950}, "Ascend/op-plugin, npu_group_norm_silu_dst_type in op_plugin/utils"};
+
+// Given expert_scales, npu_moe_distribute_dispatch_v2 returns extra counts for each server.
+inline constexpr Fact kDispatchCountsByServer{
+    ~Families{k950},
+    "Ascend/op-plugin, op_plugin/ops/opapi/MoeDistributeDispatchV2KernelOpApi.cpp"};
+
 // gelu honours approximate="none". Other chips always compute the tanh form.
 inline constexpr Fact kExactGelu{{k950},
                                  "Ascend/op-plugin, op_plugin/ops/opapi/GeluOutKernelNpuOpApi.cpp"};

@@ -83,7 +83,7 @@ Results dispatch_shapes(const DispatchArgs& args) {
   args.expert_token_nums_type.among({0, 1});
   c10::SymInt counts = placement.ranks * placement.local_experts();
   if (args.expert_scales().expect_dtype(at::kFloat).expect_shape(ids.sym_sizes()) &&
-      (!args.is_v2() || current_chip().has(chips::kAclop))) {
+      (!args.is_v2() || current_chip().has(chips::kDispatchCountsByServer))) {
     counts += placement.global_batch * ids.sym_size(1) * (2 * (placement.ranks / kRanksAServer));
   }
   return {
