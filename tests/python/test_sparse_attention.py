@@ -140,7 +140,9 @@ def test_kv_quant_sparse_flash_attention(dtype, shares_values):
         actual_seq_lengths_kv=LENGTHS.npu(),
         **{"block_table": TABLE.npu(), "tile_size": 16, "rope_head_dim": 8, **PAGED},
     )
-    keys, values = (one.double() * factors.repeat_interleave(16, -1) for one in (keys, values))
+    keys, values = (
+        (one.float() * factors.repeat_interleave(16, -1)).half().double() for one in (keys, values)
+    )
     whole = torch.cat([keys, rope], -1)
     expected = attend_paged(query.double(), whole, keys if shares_values else values, indices)
     assert_matches(out, expected[0])
@@ -159,7 +161,10 @@ def test_hifloat8_is_read_as_the_numbers_that_it_stands_for():
         cache = packed_rows(key, randn(1, 6, 1, 8), scales(1, 6, 1, 1)).npu()
         return indices, torch_npu.npu_kv_quant_sparse_flash_attention(
             *(randn(1, 2, 2, 24).npu(), cache, cache, indices, SCALE, 2, 2),
-            tile_size=16, rope_head_dim=8, key_dtype=dtype, value_dtype=dtype,
+            tile_size=16,
+            rope_head_dim=8,
+            key_dtype=dtype,
+            value_dtype=dtype,
         )
 
     ours = results(torch_npu.hifloat8, ints(0, 0x08, 0x88, 0x10, dtype=torch.uint8))
