@@ -4,7 +4,9 @@
 #include <ATen/ops/where.h>
 
 #include "ops/framework/define.h"
+#include "ops/vendor/atb/quantize.h"
 #include "ops/vendor/norm.h"
+#include "ops/vendor/quant/numbers.h"
 
 namespace softnpu {
 namespace {
@@ -43,20 +45,37 @@ const Define<BiasedNormArgs> add_rms_norm_bias({
         },
 });
 
-struct GemmaNormArgs : Arguments {
+struct NormArgs : Arguments {
   TensorArg x{this, "x"};
   TensorArg gamma{this, "gamma"};
   FloatArg epsilon{this, "epsilon"};
 };
 
-const Define<GemmaNormArgs> gemma_rms_norm({
+const Define<NormArgs> gemma_rms_norm({
     .schema = R"(_C_ascend::npu_gemma_rms_norm(Tensor x, Tensor gamma, float epsilon=1e-06)
         -> (Tensor, Tensor))",
     .dtypes = kAnyFloat,
     .composite =
-        [](const GemmaNormArgs& args) {
+        [](const NormArgs& args) {
           rstd_sizes(args.x(), args.gamma());  // So that an error has this operator's names.
           return args.forward_to("npu::npu_gemma_rms_norm", {{"input", args.x.boxed()}});
+        },
+});
+
+const Define<NormArgs> rms_norm_dynamic_quant({
+    .schema = R"(_C_ascend::npu_rms_norm_dynamic_quant(Tensor x, Tensor gamma, float epsilon=1e-06)
+        -> (Tensor, Tensor))",
+    .dtypes = kAnyNarrowFloat,
+    .shapes = [](const NormArgs& args) -> Results {
+      const Operand x = args.x().expect_dtype(kNarrowFloats).expect_rank(2, 8);
+      x.expect(x.sym_size(-1) > 0, "have channels");
+      args.gamma().expect_dtype(kFloats).expect_shape({x.sym_size(-1)});
+      return {like(x, at::kChar), Shaped{leading_sizes(x), at::kFloat}};
+    },
+    .kernel =
+        [](const NormArgs& args, const Outputs& outputs) {
+          quantize_rows(outputs[0], outputs[1],
+                        atb::rms_normed(args.x(), args.gamma(), {}, args.epsilon()));
         },
 });
 
