@@ -14,9 +14,17 @@ function(compile_folders_whole target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${SOFTNPU_UNITY} UNITY_BUILD_MODE GROUP)
 endfunction()
 
+# The dispatcher's headers take a third of each folder's time, so a target with many parses them once.
+function(precompile_torch_headers target)
+  if(SOFTNPU_UNITY)
+    target_precompile_headers(${target} PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h>)
+  endif()
+endfunction()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
   # pip builds in a new folder each time, so paths within it must not be part of the cache's key.
-  set(CMAKE_CXX_COMPILER_LAUNCHER
-    ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_BINARY_DIR} ${CCACHE})
+  # Without the sloppiness, ccache stores nothing that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_BINARY_DIR}
+    CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()

@@ -59,6 +59,7 @@ target_compile_options(vllm_ascend_C PRIVATE -O1)
 foreach(target softnpu ascendcl opapi vllm_ascend_C _C)
   compile_folders_whole(${target})
 endforeach()
+precompile_torch_headers(softnpu)
 
 # The real folder of PyTorch's libraries, as seen from torch_npu/lib. In conda it also holds a newer
 # C++ library than the system's, which must be the one loaded even if softnpu loads before torch.
