@@ -267,3 +267,9 @@ def test_quantized_tensors(dtype, per_channel):
     assert quantized.is_quantized and quantized.device.type == "npu"
     assert quantized.int_repr().tolist() == exact.tolist()
     assert_rounded(quantized.dequantize(), (exact - zero) * scale, FLOAT)
+
+
+def test_a_normal_draw_of_integers_is_truncated():
+    drawn = torch.empty(20000, dtype=torch.int32, device="npu").normal_(0, 1).cpu()
+    assert (drawn == 0).float().mean() == pytest.approx(0.683, abs=0.02)
+    assert drawn.min() < 0 < drawn.max()

@@ -72,7 +72,9 @@ const Convert missing_kernels = {
     // torch.inverse ends up here.
     {{"linalg_inv_ex"},
      {"A"}, {kHalf}, kFloat, {Like{"A"}}},
-    // The result is truncated.
+    // These two results are truncated. The test of npu_gather_sparse_index draws integers.
+    {{"normal"},
+     {"self"}, kIntegers, kFloat},
     {{"hardsigmoid"},
      {"self"}, {kInt}, kFloat, {Like{"self"}}},
     // The rest are in the pages.
