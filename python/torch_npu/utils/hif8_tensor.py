@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-import torch_npu
+from torch_npu import _operators
 
 _aten = torch.ops.aten
+_HIFLOAT8 = _operators.find("hifloat8")
 # These only move elements, so they run on the bytes and their results stay in hifloat8.
 _MOVING = {
     _aten._unsafe_view.default,
@@ -24,7 +25,7 @@ _MOVING = {
 
 
 def _encoded(tensor: torch.Tensor) -> torch.Tensor:
-    data: torch.Tensor = torch_npu.npu_dtype_cast(tensor.detach(), torch_npu.hifloat8)
+    data: torch.Tensor = torch.ops.npu.npu_dtype_cast(tensor.detach(), _HIFLOAT8)
     return data
 
 
@@ -44,7 +45,7 @@ class _StraightThrough(torch.autograd.Function):
 
 
 def _converted(tensor: torch.Tensor, convert: Callable[[Any], torch.Tensor]) -> Any:
-    return _StraightThrough.apply(tensor, convert)  # type: ignore[no-untyped-call]
+    return _StraightThrough.apply(tensor, convert)
 
 
 class _HiFloat8Tensor(torch.Tensor):
@@ -93,8 +94,8 @@ class _HiFloat8Tensor(torch.Tensor):
         return plain
 
     def _decoded(self, dtype: torch.dtype | None = None) -> torch.Tensor:
-        plain: torch.Tensor = torch_npu.npu_dtype_cast(
-            self._data, dtype or self.dtype, torch_npu.hifloat8
+        plain: torch.Tensor = torch.ops.npu.npu_dtype_cast(
+            self._data, dtype or self.dtype, _HIFLOAT8
         )
         return plain
 
@@ -129,7 +130,7 @@ class _HiFloat8Tensor(torch.Tensor):
             encoded = _encoded(values.to(self.device, torch.float32))
             self._data.copy_(encoded.view(self._data.dtype))
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"HiFloat8Tensor(data={self._decoded()})"
 
     @classmethod
