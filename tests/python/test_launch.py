@@ -231,9 +231,6 @@ def test_a_bad_argument_raises_at_the_launch(arguments, error, message):
 
 @pytest.mark.parametrize("name", ['say "hi" \\ </script> {0} %s 核', "HostCallback", "aten::add"])
 def test_a_name_is_only_text(name, tmp_path):
-    def names_in(file):
-        return [event.get("name") for event in json.loads(file.read_bytes())["traceEvents"]]
-
     x = torch.ones(2).npu()
     with softnpu.trace() as tasks:
         graph, out = captured(scaled, x, 2, name)
@@ -243,8 +240,11 @@ def test_a_name_is_only_text(name, tmp_path):
         assert out.tolist() == [2, 2]
     profile.export_chrome_trace(str(tmp_path / "profile.json"))
     assert name in names(tasks)
-    assert name in names_in(tmp_path / "graph.json")
-    assert name in names_in(tmp_path / "profile.json")
+    dumped, profiled = (
+        json.loads((tmp_path / f"{file}.json").read_bytes()) for file in ("graph", "profile")
+    )
+    for events in (dumped["traceEvents"], profiled):
+        assert name in [event.get("name") for event in events]
 
 
 @on_every_path
