@@ -4,7 +4,9 @@
 
 #include "backend/checking.h"
 #include "backend/handles.h"
+#include "backend/rules.h"
 #include "backend/swapped_memory.h"
+#include "backend/warnings.h"
 #include "compat/allocators.h"
 
 namespace softnpu {
@@ -58,6 +60,20 @@ c10::DataPtr allocate_from(Allocator& allocator, std::size_t bytes, const Stream
   } catch (const OutOfMemory& error) {
     C10_THROW_ERROR(OutOfMemoryError, error.what());
   }
+}
+
+// Upstream reads its options at the first allocation. If this throws, it does so at each one.
+void check_allocator_config() {
+  static std::atomic<bool> accepted = false;
+  if (accepted.load(std::memory_order_relaxed)) return;
+  const AllocatorConfig& config = Runtime::get().settings().allocator;
+  for (const std::string& refusal : config.refusals)
+    report_broken("allocator-config", "PYTORCH_NPU_ALLOC_CONF", refusal);
+  for (const std::string& key : config.unmodelled) {
+    warn_once(concat("softnpu does not implement ", key,
+                     " of PYTORCH_NPU_ALLOC_CONF, so its memory figures differ from the chip's."));
+  }
+  accepted = true;
 }
 
 Allocator& owner_of(const void* address) {
@@ -122,9 +138,11 @@ class DeviceAllocator final : public compat::DeviceAllocator {
     stats.num_alloc_retries = ours.retries;
     stats.num_ooms = ours.out_of_memory_errors;
     stats.num_sync_all_streams = ours.synchronizations;
-    stats.num_device_alloc = ours.reserved.count.all.allocated;
-    stats.num_device_free = ours.reserved.count.all.freed;
-    stats.max_split_size = -1;  // No limit.
+    stats.num_device_alloc = ours.device_allocations;
+    stats.num_device_free = ours.device_frees;
+    // No limit comes out as -1.
+    stats.max_split_size =
+        static_cast<std::int64_t>(Runtime::get().settings().allocator.max_split_size);
     return stats;
   }
   void resetAccumulatedStats(c10::DeviceIndex device) override {
@@ -191,6 +209,7 @@ at::HostAllocator& pinned_allocator() {
 }
 
 c10::DataPtr allocate_on(Stream& stream, std::size_t bytes) {
+  check_allocator_config();
   Allocator& allocator = SwappedMemoryScope::is_active()
                              ? swapped_allocator(stream.device())
                              : Runtime::get().device(stream.device()).allocator();

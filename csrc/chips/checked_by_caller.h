@@ -78,6 +78,13 @@ inline constexpr auto kCheckedByCaller = std::to_array<Rule>({
      .message = "Expected attn_mask dtype to be bool or to match query dtype, but got {} and {}.",
      .source = "Ascend/op-plugin, op_plugin/ops/opapi/ScaledDotProductAttentionKernelNpuOpApi.cpp"},
 
+    // Memory.
+    {.name = "allocator-config",
+     .ran_in_earlier_release = true,
+     .code = ErrorCode::kBadValue,
+     .message = "{operator} is not valid: {}.",
+     .source = "Ascend/pytorch, torch_npu/csrc/core/npu/NPUAllocatorConfig.cpp"},
+
     // Streams and graphs.
     {.name = "too-many-streams",
      .code = ErrorCode::kDeviceFault,

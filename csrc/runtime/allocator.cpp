@@ -1,12 +1,12 @@
 #include "runtime/allocator.h"
 
 #include <algorithm>
-#include <iomanip>
 #include <new>
 #include <tuple>
 #include <utility>
 
 #include "runtime/error.h"
+#include "runtime/host_heap.h"
 #include "runtime/observer.h"
 
 namespace softnpu {
@@ -16,44 +16,12 @@ namespace {
 constexpr std::size_t kMiB = std::size_t{1} << 20;
 constexpr std::size_t kBlockUnit = 512;
 constexpr std::size_t kLargestSmallBlock = kMiB;
-constexpr std::size_t kSegmentUnit = 2 * kMiB;
-constexpr std::size_t kSharedSegment = 20 * kMiB;
 constexpr std::size_t kSmallestOwnSegment = 10 * kMiB;
 constexpr std::size_t kExbibyte = std::size_t{1} << 60;
 
 thread_local std::shared_ptr<const MemoryPool> this_threads_pool;
 
-std::size_t round_up(std::size_t size, std::size_t unit) {
-  return (size + unit - 1) / unit * unit;
-}
-
-std::size_t segment_size_for(std::size_t block_size) {
-  const bool shares = block_size > kLargestSmallBlock && block_size < kSmallestOwnSegment;
-  return shares ? kSharedSegment : round_up(block_size, kSegmentUnit);
-}
-
-bool is_split(const Block& block) {
-  return block.previous != nullptr || block.next != nullptr;
-}
-
-void absorb_next(Block& block) {
-  block.size += block.next->size;
-  block.next = std::move(block.next->next);
-  if (block.next) block.next->previous = &block;
-}
-
-template <typename Integer>
-std::string format_size(Integer bytes) {
-  if (bytes <= 1024) return concat(bytes, " bytes");
-  auto scaled = static_cast<double>(bytes) / 1024;
-  const char* unit = " KiB";
-  for (const char* larger : {" MiB", " GiB"}) {
-    if (scaled <= 1024) break;
-    scaled /= 1024;
-    unit = larger;
-  }
-  return concat(std::fixed, std::setprecision(2), scaled, unit);
-}
+using Action = MemoryEvent::Action;
 
 }  // namespace
 
@@ -62,30 +30,43 @@ void* Block::address() const {
 }
 
 bool Allocator::BestFitOrder::operator()(const Block* left, const Block* right) const {
-  return std::tie(left->graph_pool, left->stream, left->pool, left->size, left->start) <
-         std::tie(right->graph_pool, right->stream, right->pool, right->size, right->start);
+  const auto key = [](const Block* block) {
+    return std::tie(block->graph_pool, block->stream, block->pool, block->size,
+                    block->segment_number, block->start);
+  };
+  return key(left) < key(right);
+}
+
+bool Allocator::serves_alike(const Block& left, const Block& right) {
+  return left.graph_pool == right.graph_pool && left.stream == right.stream &&
+         left.pool == right.pool;
 }
 
 Block& Allocator::allocate(std::size_t bytes, const Stream* stream) {
   if (bytes >= kExbibyte) {
     throw OutOfMemory("NPU out of memory. Tried to allocate more than 1EB memory.");
   }
-  if (Block* block = try_allocate(bytes, stream)) return *block;
+  announce_call();
+  Block wanted = request_for(bytes, stream);
+  if (Block* block = try_allocate(wanted)) return *block;
   empty_cache();
-  Block* block = try_allocate(bytes, stream);
+  Block* block = try_allocate(wanted);
 
   const std::lock_guard lock(mutex_);
   ++stats_.retries;
   if (block != nullptr) return *block;
   ++stats_.out_of_memory_errors;
+  announce(Action::kOutOfMemory, wanted);
   throw OutOfMemory(describe_failure(bytes));
 }
 
 void Allocator::free(Block& block) {
+  announce_call();
   const std::lock_guard lock(mutex_);
   stats_.allocated.remove(block.pool, block.size);
   Observers::notify(&Observer::block_freed, block);
-  if (block.other_streams.empty() && block.holders.empty()) return recycle(&block);
+  announce(Action::kFreeRequested, block);
+  if (block.other_streams.empty() && block.holders.empty()) return recycle(block);
   block.state = Block::State::kAwaitingStreams;
   block.streams_behind = block.other_streams.size();
   for (Stream* stream : block.other_streams)
@@ -146,59 +127,6 @@ void Allocator::poison(const Block& block, Stream* stream) {
     checker->poison_before_first_use(*block.allocation, {block.start, block.requested});
 }
 
-void Allocator::empty_cache() {
-  std::unique_lock lock(mutex_);
-  ++stats_.synchronizations;
-  forget_dead_pools();
-  std::vector<Position> uses;
-  uses.reserve(pending_frees_.size());
-  for (const auto& [stream, frees] : pending_frees_) uses.push_back({stream, frees.back().tasks});
-  lock.unlock();
-  for (const Position& use : uses) scheduler_.wait_until_reached(use);
-  lock.lock();
-
-  recycle_finished();
-  unmap_unused([](const Block& /*block*/) { return true; });
-  return_unused_segments(lock);
-}
-
-void Allocator::release_cached(const Stream* stream) {
-  const std::lock_guard lock(mutex_);
-  unmap_unused([&](const Block& block) { return block.stream == stream; });
-}
-
-void Allocator::forget_dead_pools() {
-  if (const auto dead = MemoryPool::destroyed(); std::exchange(dead_pools_seen_, dead) == dead)
-    return;
-  std::erase_if(held_by_graphs_, [&](Block* block) {
-    std::erase_if(block->holders, [](const auto& pool) { return pool.expired(); });
-    if (!block->holders.empty()) return false;
-    reclaim_if_unused(*block);
-    return true;
-  });
-  if (std::erase_if(graph_pools_, [](const auto& entry) { return entry.second.expired(); }) > 0) {
-    recycle_finished();
-    unmap_unused([](const Block& block) { return block.graph_pool != 0; });
-  }
-}
-
-bool Allocator::is_unused_segment(const Block& block) const {
-  return block.state == Block::State::kFree && !is_split(block) &&
-         !graph_pools_.contains(block.graph_pool);
-}
-
-void Allocator::unmap_unused(const std::function<bool(const Block&)>& chosen) {
-  std::erase_if(segments_, [&](const auto& entry) {
-    Block& block = *entry.second;
-    if (!chosen(block) || !is_unused_segment(block) || lent_segments_.contains(block.start))
-      return false;
-    if (!block.segment->has_pages()) bytes_without_pages_ -= block.size;
-    remove_from_cache(block);
-    stats_.reserved.remove(block.pool, block.size);
-    return true;
-  });
-}
-
 Block* Allocator::borrow_segment(std::unique_lock<std::mutex>& lock, const Block& wanted,
                                  const SegmentSource& source) {
   const std::size_t size = segment_size_for(wanted.size);
@@ -208,7 +136,7 @@ Block* Allocator::borrow_segment(std::unique_lock<std::mutex>& lock, const Block
   if (address == nullptr) return nullptr;
   Block* block = block_at(address);
   if (block == nullptr || block->address() != address || block->stream != nullptr ||
-      block->state != Block::State::kAllocated || is_split(*block) || block->size < size) {
+      block->state != Block::State::kAllocated || block->is_split() || block->size < size) {
     throw Error(ErrorCode::kNotSupported,
                 "softnpu needs a pluggable allocator to return what a new aclrtMalloc of at least "
                 "the ",
@@ -217,6 +145,8 @@ Block* Allocator::borrow_segment(std::unique_lock<std::mutex>& lock, const Block
   stats_.allocated.remove(block->pool, block->size);
   stats_.active.remove(block->pool, block->size);
   stats_.requested.remove(block->pool, block->requested);
+  announce(Action::kFreeRequested, *block);
+  announce(Action::kFreeCompleted, *block);
   stats_.reserved.remove(block->pool, block->size);
   stats_.reserved.add(wanted.pool, block->size);
   block->stream = wanted.stream;
@@ -280,7 +210,12 @@ void Allocator::set_limit(std::size_t bytes) {
 
 std::size_t Allocator::limit() {
   const std::lock_guard lock(mutex_);
-  return limit_;
+  return limit_.value_or(options_.capacity);
+}
+
+void Allocator::set_expandable_segments(bool enabled) {
+  const std::lock_guard lock(mutex_);
+  config_.expandable_segments = enabled;
 }
 
 void Allocator::for_each_segment(const std::function<void(const Block&)>& visit) {
@@ -304,31 +239,44 @@ void Allocator::reset_accumulated_stats() {
   const std::lock_guard lock(mutex_);
   stats_.for_each_counter([](Counter& counter) { counter.allocated = counter.freed = 0; });
   stats_.retries = stats_.out_of_memory_errors = stats_.synchronizations = 0;
+  stats_.device_allocations = stats_.device_frees = 0;
 }
 
-Block* Allocator::try_allocate(std::size_t bytes, const Stream* stream) {
-  const bool is_whole_segment = stream == nullptr && device() != kHost && bytes >= kSegmentUnit;
-  const std::size_t size = is_whole_segment ? round_up(bytes, kSegmentUnit) : rounded(bytes);
-  const Pool pool = size <= kLargestSmallBlock ? Pool::kSmall : Pool::kLarge;
-  auto graph_pool = stream != nullptr ? scheduler_.pool_of(*stream) : nullptr;
-  if (!graph_pool && stream != nullptr) graph_pool = this_threads_pool;
-  Block wanted{.size = size,
-               .stream = stream,
-               .pool = pool,
-               .graph_pool = graph_pool ? graph_pool->id() : 0};
+Block Allocator::request_for(std::size_t bytes, const Stream* stream) {
+  Block wanted{.owner = this, .requested = bytes, .stream = stream};
+  wanted.size = takes_whole_segment(wanted) ? round_up(bytes, kSegmentUnit) : rounded(bytes);
+  wanted.pool = wanted.size <= kLargestSmallBlock ? Pool::kSmall : Pool::kLarge;
+  // An out-of-memory error names these lines. Asking for one would slow a tiny operator.
+  if (options_.is_device_memory && bytes >= std::min(kLargestSmallBlock, capacity() / 1024))
+    wanted.site = user_site();
+  return wanted;
+}
+
+bool Allocator::takes_whole_segment(const Block& wanted) const {
+  return wanted.stream == nullptr && device() != kHost && wanted.requested >= kSegmentUnit;
+}
+
+Block* Allocator::try_allocate(Block& wanted) {
+  auto graph_pool = wanted.stream != nullptr ? scheduler_.pool_of(*wanted.stream) : nullptr;
+  if (!graph_pool && wanted.stream != nullptr) graph_pool = this_threads_pool;
+  wanted.graph_pool = graph_pool ? graph_pool->id() : 0;
   std::unique_lock lock(mutex_);
   if (graph_pool) graph_pools_.try_emplace(graph_pool->id(), graph_pool);
   forget_dead_pools();
   recycle_finished();
-  Block* block = is_whole_segment ? nullptr : take_cached(wanted);
+  if (wanted.pool == Pool::kLarge) ++large_requests_;
+  Block* block = takes_whole_segment(wanted) ? nullptr : take_cached(wanted);
   if (block == nullptr && graph_pool && graph_pool->source().allocate != nullptr) {
     block = borrow_segment(lock, wanted, graph_pool->source());
   } else if (block == nullptr) {
-    block = map_segment(wanted, is_whole_segment ? size : segment_size_for(size));
+    collect_garbage();
+    block = reserve_for(wanted);
+    if (block == nullptr && release_oversize(wanted)) block = reserve_for(wanted);
   }
   if (block == nullptr) return nullptr;
-  split(*block, size);
-  hand_out(*block, bytes);
+  split(*block, wanted.size);
+  block->site = wanted.site;
+  hand_out(*block, wanted.requested);
   return block;
 }
 
@@ -339,31 +287,49 @@ void Allocator::hand_out(Block& block, std::size_t bytes) {
   stats_.allocated.add(block.pool, block.size);
   stats_.active.add(block.pool, block.size);
   stats_.requested.add(block.pool, bytes);
+  announce(Action::kAlloc, block);
 }
 
 Block* Allocator::take_cached(Block& wanted) {
-  const auto kind = [](const Block& block) {
-    return std::tie(block.graph_pool, block.stream, block.pool);
-  };
-  const auto best = cache_.lower_bound(&wanted);
-  if (best == cache_.end() || kind(**best) != kind(wanted)) return nullptr;
-  Block* block = *best;
+  auto best = cache_.lower_bound(&wanted);
+  if (!config_.expandable_segments) {
+    while (best != cache_.end() && (*best)->is_expandable && serves_alike(**best, wanted)) ++best;
+  }
+  if (best == cache_.end() || !serves_alike(**best, wanted)) return nullptr;
+  Block* block = (*best)->is_expandable ? *prefer_enclosed(best) : *best;
+  const bool wastes = wanted.size < config_.max_split_size
+                          ? block->size >= config_.max_split_size
+                          : block->size >= wanted.size + config_.max_non_split_rounding;
+  if (wastes) return nullptr;
   remove_from_cache(*block);
   return block;
 }
 
-Block* Allocator::map_segment(const Block& wanted, std::size_t size) {
-  if (occupied() + size > limit_) return nullptr;
+// Takes more of the device's memory, and returns a block that is in no cache.
+Block* Allocator::reserve_for(const Block& wanted) {
+  if (config_.expandable_segments && wanted.stream != nullptr) return expand_for(wanted);
+  const std::size_t size =
+      takes_whole_segment(wanted) ? wanted.size : segment_size_for(wanted.size);
+  Block* block = fits(size) ? new_segment(wanted, size) : nullptr;
+  if (block == nullptr) return nullptr;
+  stats_.reserved.add(wanted.pool, size);
+  ++stats_.device_allocations;
+  note_reserved(size);
+  announce(Action::kSegmentAlloc, *block);
+  return block;
+}
+
+Block* Allocator::new_segment(const Block& wanted, std::size_t size) {
   std::shared_ptr<const Segment> segment;
   try {
     segment = std::make_shared<const Segment>(size, options_.device);
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
-  stats_.reserved.add(wanted.pool, size);
   auto& first = segments_[segment->base()];
   first = std::make_unique<Block>(Block{.owner = this,
                                         .segment = segment,
+                                        .segment_number = ++segments_made_,
                                         .start = segment->base(),
                                         .size = size,
                                         .stream = wanted.stream,
@@ -372,39 +338,64 @@ Block* Allocator::map_segment(const Block& wanted, std::size_t size) {
   return first.get();
 }
 
-// Cuts the block down to `size` if the rest could serve a request of the same pool.
+// Cuts the block down to `size` if the rest could serve another request.
 void Allocator::split(Block& block, std::size_t size) {
   const std::size_t rest = block.size - size;
-  if (block.pool == Pool::kSmall ? rest < kBlockUnit : rest <= kLargestSmallBlock) return;
-  block.size = size;
+  const bool is_useful = block.pool == Pool::kSmall || block.is_expandable
+                             ? rest >= kBlockUnit
+                             : rest > kLargestSmallBlock && size < config_.max_split_size;
+  if (is_useful) add_to_cache(cut(block, size, Block::State::kFree));
+}
+
+Block& Allocator::cut(Block& block, std::size_t size, Block::State state) {
   block.next = std::make_unique<Block>(Block{.owner = this,
                                              .segment = block.segment,
+                                             .segment_number = block.segment_number,
+                                             .is_expandable = block.is_expandable,
                                              .start = block.start + size,
-                                             .size = rest,
+                                             .size = block.size - size,
                                              .stream = block.stream,
                                              .pool = block.pool,
                                              .graph_pool = block.graph_pool,
+                                             .state = state,
                                              .previous = &block,
                                              .next = std::move(block.next)});
-  if (block.next->next) block.next->next->previous = block.next.get();
-  add_to_cache(*block.next);
+  block.size = size;
+  Block& rest = *block.next;
+  if (rest.next) rest.next->previous = &rest;
+  if (rest.is_expandable) expandable_blocks_[rest.start] = &rest;
+  return rest;
 }
 
-void Allocator::recycle(Block* block) {
-  stats_.active.remove(block->pool, block->size);
-  stats_.requested.remove(block->pool, block->requested);
-  block->state = Block::State::kFree;
-  block->other_streams.clear();
-  if (block->next && block->next->state == Block::State::kFree) {
-    remove_from_cache(*block->next);
-    absorb_next(*block);
+void Allocator::absorb_next(Block& block) {
+  if (block.is_expandable) expandable_blocks_.erase(block.next->start);
+  block.size += block.next->size;
+  block.next = std::move(block.next->next);
+  if (block.next) block.next->previous = &block;
+}
+
+void Allocator::recycle(Block& block) {
+  stats_.active.remove(block.pool, block.size);
+  stats_.requested.remove(block.pool, block.requested);
+  announce(Action::kFreeCompleted, block);
+  block.other_streams.clear();
+  join_and_cache(block);
+}
+
+Block& Allocator::join_and_cache(Block& block) {
+  Block* joined = &block;
+  block.state = Block::State::kFree;
+  if (block.next && block.next->state == Block::State::kFree) {
+    remove_from_cache(*block.next);
+    absorb_next(block);
   }
-  if (block->previous != nullptr && block->previous->state == Block::State::kFree) {
-    block = block->previous;
-    remove_from_cache(*block);
-    absorb_next(*block);
+  if (block.previous != nullptr && block.previous->state == Block::State::kFree) {
+    joined = block.previous;
+    remove_from_cache(*joined);
+    absorb_next(*joined);
   }
-  add_to_cache(*block);
+  add_to_cache(*joined);
+  return *joined;
 }
 
 void Allocator::recycle_finished() {
@@ -421,17 +412,19 @@ void Allocator::recycle_finished() {
 void Allocator::reclaim_if_unused(Block& block) {
   if (block.streams_behind > 0 || !block.holders.empty()) return;
   Observers::notify(&Observer::block_reclaimed, block);
-  recycle(&block);
+  recycle(block);
 }
 
 void Allocator::add_to_cache(Block& block) {
+  block.cached_at = large_requests_;
   cache_.insert(&block);
-  if (is_split(block)) stats_.inactive_split.add(block.pool, block.size);
+  if (block.is_split() && !block.is_expandable) stats_.inactive_split.add(block.pool, block.size);
 }
 
 void Allocator::remove_from_cache(Block& block) {
   cache_.erase(&block);
-  if (is_split(block)) stats_.inactive_split.remove(block.pool, block.size);
+  if (block.is_split() && !block.is_expandable)
+    stats_.inactive_split.remove(block.pool, block.size);
 }
 
 Block* Allocator::block_at(const void* address) {
@@ -440,6 +433,10 @@ Block* Allocator::block_at(const void* address) {
   if (after == segments_.begin()) return nullptr;
   Block* block = std::prev(after)->second.get();
   if (untagged(address) >= block->start + block->segment->size()) return nullptr;
+  if (block->is_expandable) {
+    block = std::prev(expandable_blocks_.upper_bound(untagged(address)))->second;
+    return block->state == Block::State::kUnmapped ? nullptr : block;
+  }
   while (untagged(address) >= block->start + block->size) block = block->next.get();
   return block;
 }
@@ -452,18 +449,23 @@ std::size_t Allocator::occupied() const {
   return static_cast<std::size_t>(stats_.reserved.bytes.all.current) - bytes_without_pages_;
 }
 
-std::string Allocator::describe_failure(std::size_t bytes) const {
-  const bool pinned = options_.device == kHost;
-  return concat("NPU out of memory. Tried to allocate ",
-                format_size(segment_size_for(rounded(bytes))), " (",
-                pinned ? "pinned host memory" : concat("NPU ", options_.device), "; ",
-                format_size(options_.capacity), " total capacity; ",
-                format_size(stats_.allocated.bytes.all.current), " already allocated; ",
-                format_size(stats_.active.bytes.all.current), " current active; ",
-                format_size(options_.capacity - occupied()), " free; ",
-                limit_ < options_.capacity ? format_size(limit_) + " allowed; " : "",
-                format_size(stats_.reserved.bytes.all.current), " reserved in total by PyTorch).",
-                pinned ? "" : " SOFTNPU_MEMORY sets the capacity.");
+std::size_t Allocator::segment_size_for(std::size_t block_size) const {
+  const bool shares = block_size > kLargestSmallBlock && block_size < kSmallestOwnSegment;
+  return shares ? config_.large_segment_size : round_up(block_size, kSegmentUnit);
+}
+
+bool Allocator::fits(std::size_t more_bytes) const {
+  return occupied() + more_bytes <= limit_.value_or(options_.capacity);
+}
+
+void Allocator::announce_call() const {
+  if (options_.is_device_memory) Observers::notify(&Observer::allocator_called);
+}
+
+void Allocator::announce(Action action, const Block& block) const {
+  if (!Observers::any() || !options_.is_device_memory) return;
+  Observers::notify(&Observer::memory_changed,
+                    MemoryEvent{action, block, stats_, options_.capacity - occupied()});
 }
 
 }  // namespace softnpu

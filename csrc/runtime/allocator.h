@@ -18,41 +18,20 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include "runtime/memory_stats.h"
+#include "runtime/allocator_config.h"
+#include "runtime/block.h"
 #include "runtime/scheduler.h"
 #include "runtime/segment.h"
 
 namespace softnpu {
 
-class Allocator;
-
-// A piece of a segment. While a client holds it, `owner`, `segment` and `start` do not change.
-struct Block {
-  enum class State { kFree, kAllocated, kAwaitingStreams };
-
-  Allocator* owner = nullptr;
-  std::shared_ptr<const Segment> segment;
-  std::byte* start = nullptr;
-  std::size_t size = 0;
-  std::size_t requested = 0;
-  const Stream* stream = nullptr;
-  Pool pool = Pool::kSmall;
-  std::uint64_t graph_pool = 0;  // The id of its MemoryPool, or 0 if it is in none.
-  State state = State::kFree;
-  std::vector<Stream*> other_streams;  // Those that record_stream has named.
-  std::size_t streams_behind = 0;      // After its free: how many of them may still use it.
-  std::vector<std::weak_ptr<const MemoryPool>> holders;  // The pools of the graphs that use it.
-  std::shared_ptr<Allocation> allocation;                // The latest, if the checker is on.
-  Block* previous = nullptr;
-  std::unique_ptr<Block> next;
-
-  // The address that clients see, which is tagged unless this is host memory.
-  void* address() const;
-};
+// For example, "1.50 GiB".
+std::string format_size(std::size_t bytes);
 
 class Allocator {
  public:
@@ -60,10 +39,12 @@ class Allocator {
     int device = kHost;
     std::size_t capacity = 0;
     std::size_t padding = 0;  // Added to each request.
+    // False for pinned and swapped memory, which observers get no MemoryEvent for.
+    bool is_device_memory = false;
   };
 
-  Allocator(Scheduler& scheduler, Options options)
-      : scheduler_(scheduler), options_(options), limit_(options.capacity) {}
+  Allocator(Scheduler& scheduler, Options options, AllocatorConfig config = {})
+      : scheduler_(scheduler), options_(options), config_(std::move(config)) {}
 
   // `bytes` must not be 0. Throws OutOfMemory once flushing the cache has not helped.
   Block& allocate(std::size_t bytes, const Stream* stream);
@@ -103,6 +84,8 @@ class Allocator {
   // Caps the reserved bytes below the capacity.
   void set_limit(std::size_t bytes);
   std::size_t limit();
+  // For later requests. Blocks that exist stay in the segments that they are in.
+  void set_expandable_segments(bool enabled);
 
   // Calls `visit` with the first block of each segment. It must not call the allocator.
   void for_each_segment(const std::function<void(const Block&)>& visit);
@@ -111,9 +94,17 @@ class Allocator {
   void reset_accumulated_stats();
 
  private:
+  // Source: Ascend/pytorch, torch_npu/csrc/core/npu/NPUAllocatorConfig.h.
+  static constexpr std::size_t kSegmentUnit = std::size_t{2} << 20;
+
   struct BestFitOrder {
     bool operator()(const Block* left, const Block* right) const;
   };
+  struct AddressOrder {
+    bool operator()(const Block* left, const Block* right) const;
+  };
+  using Cache = std::set<Block*, BestFitOrder>;
+  using Chooser = std::function<bool(const Block&)>;
 
   // A freed block that one stream may use until it has finished this many tasks.
   struct PendingFree {
@@ -121,36 +112,75 @@ class Allocator {
     Block* block;
   };
 
-  Block* try_allocate(std::size_t bytes, const Stream* stream);
-  // These two call a client's function, and release the lock meanwhile.
-  Block* borrow_segment(std::unique_lock<std::mutex>& lock, const Block& wanted,
-                        const SegmentSource& source);
-  void return_unused_segments(std::unique_lock<std::mutex>& lock);
+  // Whether the two have the same stream and pools, so that one's memory may serve the other.
+  static bool serves_alike(const Block& left, const Block& right);
+
+  Block request_for(std::size_t bytes, const Stream* stream);
+  bool takes_whole_segment(const Block& wanted) const;
+  Block* try_allocate(Block& wanted);
   void hand_out(Block& block, std::size_t bytes);
-  bool is_unused_segment(const Block& block) const;
   Block* take_cached(Block& wanted);
-  Block* map_segment(const Block& wanted, std::size_t size);
-  void unmap_unused(const std::function<bool(const Block&)>& chosen);
-  void forget_dead_pools();
+  Block* reserve_for(const Block& wanted);
+  Block* new_segment(const Block& wanted, std::size_t size);
   void split(Block& block, std::size_t size);
-  void recycle(Block* block);
+  // Cuts the block down to `size`, and returns the rest, which gets this state.
+  Block& cut(Block& block, std::size_t size, Block::State state);
+  void absorb_next(Block& block);
+  void recycle(Block& block);
+  Block& join_and_cache(Block& block);
   void recycle_finished();
   void reclaim_if_unused(Block& block);
   void add_to_cache(Block& block);
   void remove_from_cache(Block& block);
   Block* block_at(const void* address);
   std::size_t rounded(std::size_t bytes) const;
+  std::size_t segment_size_for(std::size_t block_size) const;
   std::size_t occupied() const;
+  bool fits(std::size_t more_bytes) const;
+  void announce_call() const;
+  void announce(MemoryEvent::Action action, const Block& block) const;
+  // These two call a client's function, and release the lock meanwhile.
+  Block* borrow_segment(std::unique_lock<std::mutex>& lock, const Block& wanted,
+                        const SegmentSource& source);
+  void return_unused_segments(std::unique_lock<std::mutex>& lock);
+
+  // In allocator_release.cpp.
+  void forget_dead_pools();
+  bool is_unused_segment(const Block& block) const;
+  bool can_release_segment(const Block& block) const;
+  std::vector<Block*> cached_blocks(const Chooser& chosen) const;
+  void release_unused(const Chooser& chosen);
+  void release_segment(Block& block);
+  void collect_garbage();
+  bool release_oversize(const Block& wanted);
+
+  // In allocator_expandable.cpp.
+  std::size_t page_size(Pool pool) const;
+  Block* expand_for(const Block& wanted);
+  Block* find_room(const Block& wanted);
+  Block* map_pages(Block& gap, std::size_t bytes);
+  void unmap_pages(Block& cached);
+  void drop_unmapped_pages();
+  Cache::iterator prefer_enclosed(Cache::iterator best);
+
+  // In allocator_failure.cpp.
+  std::string describe_holders() const;
   std::string describe_failure(std::size_t bytes) const;
 
   Scheduler& scheduler_;
   const Options options_;
   std::mutex mutex_;
-  std::size_t limit_;
+  AllocatorConfig config_;
+  std::optional<std::size_t> limit_;
   std::map<const std::byte*, std::unique_ptr<Block>> segments_;  // The first block of each.
+  std::uint64_t segments_made_ = 0;
   std::map<const std::byte*, SegmentSource> lent_segments_;
   std::size_t bytes_without_pages_ = 0;
-  std::set<Block*, BestFitOrder> cache_;
+  Cache cache_;
+  std::uint64_t large_requests_ = 0;
+  std::set<Block*, AddressOrder> unmapped_;
+  // An expandable segment has too many blocks to search one by one.
+  std::map<const std::byte*, Block*> expandable_blocks_;
   // Each queue is in its stream's order, so only the front has to be looked at.
   std::map<Stream*, std::deque<PendingFree>> pending_frees_;
   std::vector<Block*> held_by_graphs_;

@@ -16,11 +16,16 @@ constexpr int kFirstAcquiredStream = 1000;
 Device::Device(int index, const Settings& settings, Scheduler& scheduler)
     : scheduler_(scheduler),
       limited_(settings.limits == Limits::kEnforce || settings.limits == Limits::kStrict),
-      allocator_(scheduler, {.device = index,
-                             .capacity = settings.device_memory,
-                             .padding = settings.chip.allocation_padding()}) {
-  allocator_.set_limit(static_cast<std::size_t>(settings.memory_fraction *
-                                                static_cast<double>(settings.device_memory)));
+      allocator_(scheduler,
+                 {.device = index,
+                  .capacity = settings.device_memory,
+                  .padding = settings.chip.allocation_padding(),
+                  .is_device_memory = true},
+                 settings.allocator) {
+  if (const double fraction = settings.allocator.memory_fraction; fraction < 1) {
+    allocator_.set_limit(
+        static_cast<std::size_t>(fraction * static_cast<double>(settings.device_memory)));
+  }
   streams_.try_emplace(0, index, 0);
   for (int id = kFirstPooledStream; id < kFirstPooledStream + 2 * kStreamsPerPool; ++id) {
     streams_.try_emplace(id, index, id);

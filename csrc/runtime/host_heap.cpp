@@ -2,12 +2,20 @@
 
 #include <malloc.h>
 
+#include <atomic>
 #include <chrono>
 #include <mutex>
 
-#include "runtime/segment.h"
-
 namespace softnpu {
+namespace {
+
+std::atomic<std::size_t> bytes_ever_reserved = 0;
+
+}  // namespace
+
+void note_reserved(std::size_t bytes) {
+  bytes_ever_reserved += bytes;
+}
 
 void trim_host_heap_after_upload() {
   using Clock = std::chrono::steady_clock;
@@ -18,7 +26,7 @@ void trim_host_heap_after_upload() {
   static Clock::time_point next_trim;
 
   const std::unique_lock lock(mutex, std::try_to_lock);
-  const std::size_t mapped = Segment::bytes_ever_mapped();
+  const std::size_t mapped = bytes_ever_reserved;
   if (!lock || mapped - mapped_at_last_trim < kGrowth) return;
   const Clock::time_point start = Clock::now();
   if (start < next_trim) return;

@@ -2,7 +2,12 @@
 // process would hold the model twice. This gives them back to the system.
 #pragma once
 
+#include <cstddef>
+
 namespace softnpu {
+
+// The allocators call this whenever they grow.
+void note_reserved(std::size_t bytes);
 
 // Call this after a copy from the host to the device. Trimming walks malloc's whole heap, so it
 // happens only when the device's memory has grown, and takes a bounded share of the time.

@@ -58,6 +58,8 @@ struct MemoryStats {
   Usage active;          // Allocated, or freed while another stream may still use them.
   Usage inactive_split;  // Free blocks in a segment that cannot be released.
   Usage reserved;        // Segments.
+  std::int64_t device_allocations = 0;  // Of segments, and of pages for expandable ones.
+  std::int64_t device_frees = 0;
   std::int64_t retries = 0;
   std::int64_t out_of_memory_errors = 0;
   std::int64_t synchronizations = 0;

@@ -13,6 +13,7 @@
 namespace softnpu {
 
 struct Block;
+struct MemoryEvent;
 
 // Events come from any thread, often under a lock of the runtime. So an observer guards its own
 // state, never blocks or throws, and does not call the scheduler or an allocator. One that is
@@ -51,6 +52,11 @@ class Observer {
   virtual void block_allocated(Block& /*block*/) {}
   virtual void block_freed(const Block& /*block*/) {}
   virtual void block_reclaimed(const Block& /*block*/) {}
+
+  // The calling thread is about to allocate or free device memory. No runtime lock is held, so this
+  // is the time to look at its Python stack.
+  virtual void allocator_called() {}
+  virtual void memory_changed(const MemoryEvent& /*event*/) {}
 };
 
 class Observers {

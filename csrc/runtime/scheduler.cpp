@@ -161,6 +161,11 @@ std::shared_ptr<const MemoryPool> Scheduler::pool_of(const Stream& stream) {
   return recorder != nullptr ? recorder->pool() : nullptr;
 }
 
+bool Scheduler::is_idle() {
+  const Lock lock(mutex_);
+  return backlog_.empty() && turns_held_ == 0;
+}
+
 bool Scheduler::can_run_inline(const Stream& stream, const Task& task) const {
   const bool idle = stream.queue_.empty() && !stream.busy_ && stream.claimants_ == 0;
   return options_.schedule == Schedule::kEager && idle && task.worker == kExecutor &&

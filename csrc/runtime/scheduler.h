@@ -75,6 +75,9 @@ class Scheduler {
   // being captured, and its work waits for no missing record, host callback or collective.
   bool can_drain(Stream& stream);
 
+  // Whether no task of any stream is queued or running. An allocator may ask under its own lock.
+  bool is_idle();
+
   bool query(Stream& stream);
   bool query(Signal& signal);
 

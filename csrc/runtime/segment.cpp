@@ -2,15 +2,12 @@
 
 #include <sys/mman.h>
 
-#include <atomic>
 #include <new>
 
 namespace softnpu {
 namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
-
-std::atomic<std::size_t> total_mapped = 0;
 
 // Maps `size` bytes on a huge-page boundary, by mapping more and trimming both ends.
 std::byte* map_aligned(std::size_t size) {
@@ -26,21 +23,20 @@ std::byte* map_aligned(std::size_t size) {
 
 }  // namespace
 
+void drop_pages(std::byte* start, std::size_t bytes) {
+  madvise(start, bytes, MADV_DONTNEED);
+}
+
 Segment::Segment(std::size_t size, int device) : base_(map_aligned(size)), size_(size) {
   // Both are advice, and nothing depends on it being taken. Huge pages keep streaming kernels off
   // the page tables; a forked child cannot use the device, so copy-on-write would be wasted.
   madvise(base_, size_, MADV_HUGEPAGE);
   if (device != kHost) madvise(base_, size_, MADV_DONTFORK);
-  total_mapped += size_;
-}
-
-std::size_t Segment::bytes_ever_mapped() {
-  return total_mapped;
 }
 
 void Segment::set_has_pages(bool has_pages) const {
   has_pages_ = has_pages;
-  if (!has_pages) madvise(base_, size_, MADV_DONTNEED);
+  if (!has_pages) drop_pages(base_, size_);
 }
 
 Segment::~Segment() {

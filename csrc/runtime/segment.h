@@ -33,6 +33,9 @@ inline int device_of(const void* address) {
   return tag < kFirstDeviceTag ? kHost : static_cast<int>(tag - kFirstDeviceTag);
 }
 
+// Gives whole pages back to the host. They read as zeros afterwards.
+void drop_pages(std::byte* start, std::size_t bytes);
+
 // One mapping. The allocator and every queued task that touches it share ownership, so emptying
 // the cache never unmaps memory under a task.
 class Segment {
@@ -42,9 +45,6 @@ class Segment {
   ~Segment();
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
-
-  // The sum of the sizes of all segments that this process has made.
-  static std::size_t bytes_ever_mapped();
 
   std::byte* base() const { return base_; }
   std::size_t size() const { return size_; }

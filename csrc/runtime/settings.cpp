@@ -137,21 +137,12 @@ std::set<std::string, std::less<>> read_missing_operators() {
   return names;
 }
 
-// The variable's other options tune how the chip's allocator splits segments, and do nothing here.
-double read_memory_fraction() {
-  constexpr std::string_view kKey = "per_process_memory_fraction:";
-  const char* name =
-      environment("PYTORCH_NPU_ALLOC_CONF") ? "PYTORCH_NPU_ALLOC_CONF" : "PYTORCH_ALLOC_CONF";
-  std::string options(environment(name).value_or(""));
-  std::erase(options, ' ');
-  const std::size_t start = options.find(kKey);
-  if (start == std::string::npos) return 1;
-  std::string_view rest = std::string_view(options).substr(start + kKey.size());
-  const double fraction = take_number<double>(rest).value_or(-1);
-  if (!(fraction >= 0 && fraction <= 1) || !(rest.empty() || rest.starts_with(','))) {
-    reject(name, options, "a per_process_memory_fraction from 0 to 1");
-  }
-  return fraction;
+AllocatorConfig read_allocator_config() {
+  const auto own = environment("PYTORCH_NPU_ALLOC_CONF");
+  const auto generic = environment("PYTORCH_ALLOC_CONF");
+  AllocatorConfig config = AllocatorConfig::parse(own.value_or(generic.value_or("")));
+  if (own && generic) config.refusals.emplace_back("PYTORCH_ALLOC_CONF is set as well");
+  return config;
 }
 
 SchedulerOptions read_scheduler_options() {
@@ -198,7 +189,7 @@ Settings read_settings() {
           .device_memory = read_device_memory(chip),
           .scheduler = read_scheduler_options(),
           .compatible_impl = read_compatible_impl(),
-          .memory_fraction = read_memory_fraction(),
+          .allocator = read_allocator_config(),
           .limits = read_limits(),
           .missing_operators = read_missing_operators()};
 }

@@ -15,6 +15,7 @@
 
 #include "chips/chip.h"
 #include "chips/limits.h"
+#include "runtime/allocator_config.h"
 
 namespace softnpu {
 
@@ -42,7 +43,7 @@ struct Settings {
   std::size_t device_memory = 0;
   SchedulerOptions scheduler;
   bool compatible_impl = false;
-  double memory_fraction = 1;
+  AllocatorConfig allocator;
   Limits limits = Limits::kEnforce;
   std::set<std::string, std::less<>> missing_operators;
 };
