@@ -7,6 +7,7 @@
 #include <ATen/ops/clone_native.h>
 #include <torch/library.h>
 
+#include "backend/dry_run.h"
 #include "backend/format/relayout.h"
 #include "backend/launch.h"
 #include "backend/memory.h"
@@ -75,6 +76,7 @@ void copy_to_host(const at::Tensor& target, const at::Tensor& source, bool non_b
     log_wait("aten::copy_", "the host waits for the stream, to copy a tensor from the device.");
     launch.run_and_wait(body);
   }
+  if (holds_made_up_data(source)) report_made_up_copy();
 }
 
 // The CPU kernel makes these checks too, but only when the task runs, too late to raise at the

@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "backend/checking.h"
+#include "backend/dry_run.h"
 #include "backend/memory.h"
 #include "compat/dtype_name.h"
 
@@ -76,6 +77,9 @@ at::Tensor host_view(c10::Storage storage, const at::Tensor& like) {
 Launch::Launch(std::string_view name, Stream& stream, TaskKind kind)
     : stream_(stream), task_{.name = name, .kind = kind} {
   task_.accesses.reserve(4);
+  if (is_dry_run())
+    task_.dry_run = std::make_shared<DryRunNotes>(
+        DryRunNotes{.overwrites = kind == TaskKind::kCopy || kind == TaskKind::kFill});
 }
 
 Launch::Launch(std::string_view name, const at::Tensor& on, TaskKind kind)
@@ -121,7 +125,17 @@ void Launch::rethrow_for_stream(std::string_view name) {
   }
 }
 
+void Launch::keep_results_finite() {
+  std::function<void()>& hook = task_.dry_run->after_made_up_input;
+  hook = [earlier = std::move(hook), outputs = std::move(dry_run_outputs_)] {
+    if (earlier) earlier();
+    const HostScope scope;
+    std::ranges::for_each(outputs, make_finite);
+  };
+}
+
 const void* Launch::declare(const at::Tensor& tensor, Access::Mode mode) {
+  if (task_.dry_run) add_to_notes(*task_.dry_run, tensor);
   if (Observers::want_tensors())
     task_.tensors.push_back({compat::dtype_name(tensor.scalar_type()), tensor.sizes().vec(), mode});
   c10::StorageImpl& storage = *tensor.storage().unsafeGetStorageImpl();
@@ -135,6 +149,7 @@ const void* Launch::addresses(const at::Tensor& tensor, Access::Mode mode) {
     Access& access = task_.accesses.emplace_back(access_at(tensor.storage().data_ptr()));
     access.footprint.start = untagged(start);
     access.mode = mode;
+    if (task_.dry_run) task_.dry_run->addressed.push_back(access_to(tensor, mode));
   }
   return start;
 }
@@ -167,6 +182,7 @@ at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
                      c10::DataPtr(base, c10::kCPU), c10::GetCPUAllocator(), /*resizable=*/writing);
   }
   at::Tensor view = host_view(std::move(host_storage), tensor);
+  if (writing && task_.dry_run) dry_run_outputs_.push_back(view);
   if (writing && written_.size() < kTrackedWrites) {
     written_.push_back({tensor, view});
   }

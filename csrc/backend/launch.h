@@ -42,6 +42,9 @@ class Launch {
   const void* addresses(const at::Tensor& tensor, Access::Mode mode);
   const std::vector<Access>& accesses() const { return task_.accesses; }
 
+  // Null in a real run.
+  DryRunNotes* dry_run_notes() const { return task_.dry_run.get(); }
+
   // For a body that blocks: it starts after `ready`, runs on `worker`, and records `done`.
   void block_between(const Event& ready, Event& done, Worker worker) {
     ready.precede(task_);
@@ -60,6 +63,7 @@ class Launch {
         rethrow_for_stream(name);
       }
     };
+    if (task_.dry_run) keep_results_finite();
     Runtime::get().scheduler().launch(stream_, std::move(task_));
   }
 
@@ -94,6 +98,8 @@ class Launch {
   static void rethrow_if_out_of_memory(std::string_view name);
   [[noreturn]] static void rethrow_for_stream(std::string_view name);
 
+  void keep_results_finite();
+
   // Returns the start of the tensor's storage.
   const void* declare(const at::Tensor& tensor, Access::Mode mode);
   at::Tensor alias(const at::Tensor& tensor, Access::Mode mode);
@@ -101,6 +107,7 @@ class Launch {
   Stream& stream_;
   Task task_;
   c10::SmallVector<Written, kTrackedWrites> written_;
+  std::vector<at::Tensor> dry_run_outputs_;  // The aliases of all that is written.
 };
 
 }  // namespace softnpu

@@ -43,6 +43,9 @@ void bind_devices(py::module_& module) {
   module.def("_npu_getDeviceCount", &device_count);
   module.def("current_device", &current_device);
   module.def("set_device", &set_current_device);
+  module.def("is_dry_run", [] {
+    return Runtime::started() ? Runtime::get().settings().scheduler.dry : read_dry_run();
+  });
   module.def("device_memory", [] {
     return Runtime::started() ? Runtime::get().settings().device_memory
                               : read_settings().device_memory;

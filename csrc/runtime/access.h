@@ -4,15 +4,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "runtime/byte_ranges.h"
 #include "runtime/segment.h"
 #include "runtime/vector_clock.h"
 
 namespace softnpu {
 
-// One life of a block, from its allocation to its free. The checker makes these and guards them.
+// One life of a block, from its allocation to its free. Only the checker and dry runs have these,
+// and each guards its own fields.
 struct Allocation {
   // On the checker's sequence of launches, allocations and frees.
   std::uint64_t allocated_at = 0;
@@ -22,6 +25,10 @@ struct Allocation {
   bool touched = false;
   std::span<std::byte> to_poison;  // To be filled with NaN before a task first uses the allocation.
   VectorClock awaited;  // The work that the allocator waits for before it reuses the memory.
+
+  // For a dry run.
+  ByteRanges made_up;
+  std::optional<std::size_t> computed_bytes = 0;  // Its share of the budget, until it is freed.
 };
 
 // The bytes of a strided view, or of the rows that an index picks from one: `bytes` from `start`,
@@ -50,7 +57,7 @@ struct Access {
 
   // Keeps the memory mapped, though it may be freed and reused. Null for pageable host memory.
   std::shared_ptr<const Segment> segment;
-  std::shared_ptr<Allocation> allocation;  // Null unless the checker is on.
+  std::shared_ptr<Allocation> allocation;  // Null without the checker or a dry run.
   Footprint footprint;
   Mode mode = Mode::kRead;
 };

@@ -65,6 +65,7 @@ void Allocator::free(Block& block) {
   const std::lock_guard lock(mutex_);
   stats_.allocated.remove(block.pool, block.size);
   Observers::notify(&Observer::block_freed, block);
+  if (DryRun* dry_run = scheduler_.dry_run()) dry_run->allocation_freed(*block.allocation);
   announce(Action::kFreeRequested, block);
   if (block.other_streams.empty() && block.holders.empty()) return recycle(block);
   block.state = Block::State::kAwaitingStreams;
@@ -120,6 +121,7 @@ Access Allocator::access_at(const void* address) {
 void Allocator::poison(const Block& block, Stream* stream) {
   Checker* checker = scheduler_.checker();
   if (checker == nullptr) return;
+  if (scheduler_.dry_run() != nullptr && block.requested > DryRun::kLargestTensor) return;
   // Memory of no stream can be written through a pointer, which no task would announce.
   if (stream == nullptr) return checker->poison(*block.allocation, block.start, block.requested);
   // Captured memory is shared with the rest of the graph's pool, and is never fresh at a replay.
@@ -283,6 +285,9 @@ Block* Allocator::try_allocate(Block& wanted) {
 void Allocator::hand_out(Block& block, std::size_t bytes) {
   block.state = Block::State::kAllocated;
   block.requested = bytes;
+  if (scheduler_.dry_run() != nullptr)
+    block.allocation =
+        std::make_shared<Allocation>(Allocation{.in_graph_pool = block.graph_pool != 0});
   Observers::notify(&Observer::block_allocated, block);
   stats_.allocated.add(block.pool, block.size);
   stats_.active.add(block.pool, block.size);
@@ -322,7 +327,8 @@ Block* Allocator::reserve_for(const Block& wanted) {
 Block* Allocator::new_segment(const Block& wanted, std::size_t size) {
   std::shared_ptr<const Segment> segment;
   try {
-    segment = std::make_shared<const Segment>(size, options_.device);
+    segment =
+        std::make_shared<const Segment>(size, options_.device, scheduler_.dry_run() != nullptr);
   } catch (const std::bad_alloc&) {
     return nullptr;
   }

@@ -64,6 +64,11 @@ Runtime& Runtime::start() {
   std::atexit(shut_down);
   std::cerr << concat("softnpu: this is a software NPU (", settings.device_count, " x ",
                       settings.chip.name, ") that runs on the host CPU.\n");
+  if (settings.scheduler.dry) {
+    std::cerr
+        << "softnpu: this is a dry run. Work on large tensors is skipped, so the numbers that "
+           "it computes mean nothing.\n";
+  }
   return *instance;
 }
 

@@ -26,10 +26,9 @@ void announce(const Stream& stream, Task& task, const Site* site) {
 }
 
 // Returns what the caller of launch_and_wait should see thrown, if anything.
-std::exception_ptr run_for_caller(const Task& task) {
+std::exception_ptr run_for_caller(const Scheduler& scheduler, const Task& task) {
   try {
-    require_pages(task.accesses);
-    task.body();
+    scheduler.run_body(task);
     return nullptr;
   } catch (const ArgumentError& error) {
     return error.cause ? error.cause : std::current_exception();
@@ -61,6 +60,7 @@ thread_local int Scheduler::turns_held_here_ = 0;
 Scheduler::Scheduler(SchedulerOptions options)
     : options_(options),
       checker_(options.check ? std::make_shared<Checker>() : nullptr),
+      dry_run_(options.dry ? std::make_unique<DryRun>() : nullptr),
       random_(options.seed) {
   if (checker_) Observers::attach(checker_);
 }
@@ -146,7 +146,7 @@ void Scheduler::launch_and_wait(Stream& stream, Task& task) {
   announce(stream, task, site);
   Observers::notify(&Observer::task_starting, stream, task);
   Observers::notify(&Observer::step_starting, stream, task, task);
-  const std::exception_ptr error = run_for_caller(task);
+  const std::exception_ptr error = run_for_caller(*this, task);
   Observers::notify(&Observer::step_finished, stream, task, task);
   Observers::notify(&Observer::task_finished, stream, task);
   Observers::notify(&Observer::stream_synchronized, stream, /*all_idle=*/false);
@@ -199,6 +199,7 @@ std::exception_ptr Scheduler::run(Lock& lock, Stream& stream, Task& task, bool i
     // Freeing a task's arguments can be slow, so that too happens outside the lock.
     task.body = nullptr;
     task.group = nullptr;
+    task.dry_run = nullptr;
     task.accesses.clear();
     lock.lock();
     if (in_launch && fault) rejection = fault->at_launch;
@@ -213,6 +214,12 @@ std::exception_ptr Scheduler::run(Lock& lock, Stream& stream, Task& task, bool i
   return rejection;
 }
 
+void Scheduler::run_body(const Task& task) const {
+  if (dry_run_) return dry_run_->run(task);
+  require_pages(task.accesses);
+  task.body();
+}
+
 // Returns the first fault. The rest of a group still runs after one, as the rest of a stream does.
 std::shared_ptr<Fault> Scheduler::run_bodies(const Stream& stream, const Task& task) const {
   const TaskGroup::Tasks grouped = task.group ? task.group->tasks() : nullptr;
@@ -221,8 +228,7 @@ std::shared_ptr<Fault> Scheduler::run_bodies(const Stream& stream, const Task& t
     if (grouped && stopping_) break;
     Observers::notify(&Observer::step_starting, stream, task, step);
     try {
-      require_pages(step.accesses);
-      step.body();
+      run_body(step);
     } catch (...) {
       std::shared_ptr<Fault> thrown = Fault::from_current_exception(stream, step);
       if (!fault) fault = std::move(thrown);

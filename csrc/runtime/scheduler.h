@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "runtime/checker.h"
+#include "runtime/dry_run.h"
 #include "runtime/recorder.h"
 #include "runtime/settings.h"
 #include "runtime/stream.h"
@@ -95,6 +96,10 @@ class Scheduler {
 
   // Null unless SOFTNPU_CHECK is on.
   Checker* checker() const { return checker_.get(); }
+  // Null unless SOFTNPU_DRY is on.
+  DryRun* dry_run() const { return dry_run_.get(); }
+  // Runs the task's body on this thread, outside any stream. A dry run may skip it.
+  void run_body(const Task& task) const;
 
   // Reserves a thread for tasks that block.
   Worker add_worker() { return ++last_worker_; }
@@ -133,6 +138,7 @@ class Scheduler {
 
   const SchedulerOptions options_;
   const std::shared_ptr<Checker> checker_;
+  const std::unique_ptr<DryRun> dry_run_;
   std::mt19937_64 random_;
   std::mutex mutex_;
   std::condition_variable progress_made_;

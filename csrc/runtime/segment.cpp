@@ -27,10 +27,11 @@ void drop_pages(std::byte* start, std::size_t bytes) {
   madvise(start, bytes, MADV_DONTNEED);
 }
 
-Segment::Segment(std::size_t size, int device) : base_(map_aligned(size)), size_(size) {
+Segment::Segment(std::size_t size, int device, bool is_sparse)
+    : base_(map_aligned(size)), size_(size) {
   // Both are advice, and nothing depends on it being taken. Huge pages keep streaming kernels off
   // the page tables; a forked child cannot use the device, so copy-on-write would be wasted.
-  madvise(base_, size_, MADV_HUGEPAGE);
+  madvise(base_, size_, is_sparse ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   if (device != kHost) madvise(base_, size_, MADV_DONTFORK);
 }
 

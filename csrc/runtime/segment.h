@@ -41,7 +41,8 @@ void drop_pages(std::byte* start, std::size_t bytes);
 class Segment {
  public:
   // Throws std::bad_alloc if the host refuses.
-  Segment(std::size_t size, int device);
+  // A sparse segment is for a dry run, which touches a few pages here and there.
+  Segment(std::size_t size, int device, bool is_sparse = false);
   ~Segment();
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;

@@ -86,6 +86,7 @@ double unit_bytes(std::string_view text) {
 std::size_t read_device_memory(const Chip& chip) {
   const auto value = environment("SOFTNPU_MEMORY");
   if (!value) {
+    if (read_dry_run()) return chip.memory;
     const auto devices = static_cast<std::size_t>(std::max(read_installed_devices(), 1));
     return std::min(chip.memory, host_memory() / devices);
   }
@@ -149,6 +150,7 @@ SchedulerOptions read_scheduler_options() {
   SchedulerOptions options;
   read_schedule(options);
   options.check = read_number("SOFTNPU_CHECK", 0, 0, 1, "0 or 1") == 1;
+  options.dry = read_dry_run();
   options.launch_blocking = read_number("ASCEND_LAUNCH_BLOCKING", 0, 0, 1, "0 or 1") == 1;
   options.stall_timeout = std::chrono::duration<double>(read_number(
       "SOFTNPU_TIMEOUT", options.stall_timeout.count(), 1e-3, 1e9, "a positive number of seconds"));
@@ -179,6 +181,10 @@ int read_device_count() {
 
 bool read_compatible_impl() {
   return environment("TORCH_NPU_USE_COMPATIBLE_IMPL") == "1";
+}
+
+bool read_dry_run() {
+  return read_number("SOFTNPU_DRY", 0, 0, 1, "0 or 1") == 1;
 }
 
 Settings read_settings() {

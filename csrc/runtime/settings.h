@@ -31,6 +31,7 @@ struct SchedulerOptions {
   Schedule schedule = Schedule::kEager;
   std::uint64_t seed = 0;
   bool check = false;
+  bool dry = false;
   bool launch_blocking = false;
   // If the host waits this long while no task runs, the wait fails as a deadlock.
   std::chrono::duration<double> stall_timeout{30};
@@ -55,6 +56,7 @@ Chip read_chip();
 // SOFTNPU_DEVICES, narrowed by ASCEND_RT_VISIBLE_DEVICES.
 int read_device_count();
 bool read_compatible_impl();
+bool read_dry_run();
 Settings read_settings();
 
 // The host's physical memory, or this container's limit if that is less.

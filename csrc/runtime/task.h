@@ -21,6 +21,7 @@ namespace softnpu {
 class Recorder;
 class Stream;
 class TaskGroup;
+struct DryRunNotes;
 struct Fault;
 
 // A point in a stream: reached once that many of its queued tasks have finished.
@@ -105,6 +106,7 @@ struct Task {
   Worker worker = kExecutor;
   std::shared_ptr<const TaskGroup> group;  // In a graph's replay, these run in place of a body.
   Origin origin;
+  std::shared_ptr<DryRunNotes> dry_run;  // Optional, and null in a real run.
 };
 
 // Consecutive tasks of a graph, with no event among them. An update replaces them, while a replay

@@ -7,7 +7,6 @@
 #include "acl/acl.h"
 #include "acl/handles.h"
 #include "runtime/capture.h"
-#include "runtime/pages.h"
 
 using namespace softnpu;
 using namespace softnpu::acl;
@@ -86,8 +85,7 @@ void run_now(const Task& task) {
   Capture::check_blocking_copy();
   for (const Access& access : task.accesses)
     Observers::notify(&Observer::host_touched, task.name, access);
-  require_pages(task.accesses);
-  task.body();
+  Runtime::get().scheduler().run_body(task);
 }
 
 // The caller may reuse pageable memory as soon as the call returns.

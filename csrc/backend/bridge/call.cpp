@@ -5,9 +5,11 @@
 #include "backend/bridge/call.h"
 
 #include "backend/bridge/bound_call.h"
+#include "backend/bridge/dry_call.h"
 #include "backend/bridge/planned_call.h"
 #include "backend/bridge/signature.h"
 #include "backend/bridge/synchronous_call.h"
+#include "backend/dry_run.h"
 #include "backend/format/indexed_rows.h"
 #include "backend/format/relayout.h"
 #include "backend/handles.h"
@@ -51,6 +53,16 @@ std::optional<Plan> try_to_plan(const DeviceCall& call) {
   }
 }
 
+Stack run_without_plan(const DeviceCall& call) {
+  if (const auto arguments = is_dry_run() && needs_data(call.op, call.arguments)
+                                 ? with_masks_as_indices(call)
+                                 : std::nullopt) {
+    const DeviceCall indexed{call.op, *arguments, call.stream, call.task_name};
+    if (const auto plan = try_to_plan(indexed)) return launch_planned(indexed, *plan);
+  }
+  return run_synchronously(call);
+}
+
 Stack run(const Operator& op, Values arguments) {
   const DeviceCall call{.op = op,
                         .arguments = arguments,
@@ -64,7 +76,7 @@ Stack run(const Operator& op, Values arguments) {
       (plan && plan->passes_rules) || check_call(op.name, op.schema(), arguments, &call.stream);
   if (!plan) {
     std::optional<Plan> made = needs_data(op, arguments) ? std::nullopt : try_to_plan(call);
-    if (!made) return run_synchronously(call);
+    if (!made) return run_without_plan(call);
     made->passes_rules = passes_rules;
     plan = std::make_shared<const Plan>(*std::move(made));
     signature.cache_plan(plan);

@@ -3,6 +3,7 @@
 #include <ATen/native/Resize.h>
 
 #include "backend/bridge/bound_call.h"
+#include "backend/bridge/dry_call.h"
 #include "backend/tensors.h"
 
 namespace softnpu {
@@ -90,6 +91,7 @@ Stack launch_planned(const DeviceCall& call, const Plan& plan) {
       }
     }
   }
+  if (launch.dry_run_notes() != nullptr) add_stand_ins(call, bound, results, launch);
   launch.run([bound = std::move(bound), targets = std::move(targets)] {
     classify_errors(bound.op(), [&] {
       const Stack values = bound.run_with_fixed_outs();

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backend/bridge/bound_call.h"
+#include "backend/bridge/dry_call.h"
 #include "backend/memory.h"
 #include "backend/tensors.h"
 
@@ -54,6 +55,11 @@ void follow_alias(const at::Tensor& out, const at::Tensor& alias, Launch& launch
 Stack run_synchronously(const DeviceCall& call) {
   log_wait(call.op.name, "the host waits for the stream, since the result depends on its data.");
   Launch launch(call.task_name, call.stream);
+  DryRunNotes* dry_run = launch.dry_run_notes();
+  if (dry_run != nullptr) {
+    require_room_to_compute(call);
+    dry_run->runs = DryRunNotes::Runs::kAlways;
+  }
   const BoundCall bound(call.op, call.arguments, CallConversions(call.op, call.arguments), launch);
   Stack results;
   launch.run_and_wait([&] {
@@ -72,6 +78,7 @@ Stack run_synchronously(const DeviceCall& call) {
                                   });
     }
   });
+  if (dry_run != nullptr) report_if_made_up(call);
   return results;
 }
 

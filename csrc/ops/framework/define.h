@@ -67,6 +67,9 @@ struct Definition {
   // For a variant that draws random numbers under torch.compile, which merges equal calls. This
   // tags it as random and adds a last parameter, `int call_number`: pass next_call_number().
   bool is_random = false;
+  // Whether the second result holds the experts that were chosen by the scores in the first
+  // argument. A dry run, which has no scores, spreads the tokens evenly.
+  bool chooses_experts = false;
 };
 
 std::int64_t next_call_number();
@@ -91,6 +94,7 @@ class CustomOperator {
     std::string_view packed_weight;
     bool has_out_form;  // Here it means that this overload is the `.out` one.
     bool is_random;
+    bool chooses_experts;
   };
 
   CustomOperator(Traits traits, const Arguments& prototype, bool is_composite, bool has_kernel);
@@ -132,10 +136,10 @@ class Define {
   class Overload final : public CustomOperator {
    public:
     Overload(const Definition<Args>& own, bool is_out)
-        : CustomOperator(
-              {own.schema, own.dtypes, own.backward, own.renamed, own.unsupported, own.no_effect,
-               own.on_host, own.takes_private_formats, own.packed_weight, is_out, own.is_random},
-              Args(), own.composite != nullptr, own.kernel != nullptr),
+        : CustomOperator({own.schema, own.dtypes, own.backward, own.renamed, own.unsupported,
+                          own.no_effect, own.on_host, own.takes_private_formats, own.packed_weight,
+                          is_out, own.is_random, own.chooses_experts},
+                         Args(), own.composite != nullptr, own.kernel != nullptr),
           own_(own) {}
 
     Results shapes(const OperatorCall& call) const override { return own_.shapes(Attached(call)); }

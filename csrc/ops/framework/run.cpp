@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "backend/dry_run.h"
 #include "backend/format/plain_views.h"
 #include "backend/format/relayout.h"
 #include "backend/install.h"
@@ -249,6 +250,14 @@ class Runner {
           return writing ? launch.writes(tensor) : launch.reads(tensor);
         });
       }
+    }
+    if (DryRunNotes* notes = launch.dry_run_notes();
+        notes != nullptr && op_.traits.chooses_experts) {
+      notes->when_skipped = notes->after_made_up_input = [chosen = outputs[1],
+                                                          experts = held[0].toTensor().size(-1)] {
+        const HostScope scope;
+        fill_with_turns(chosen, -1, experts);
+      };
     }
     return {std::move(call_), std::move(outputs)};
   }
