@@ -4,6 +4,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "distributed/lone_rank.h"
 #include "runtime/error.h"
 
 namespace softnpu {
@@ -28,6 +29,7 @@ struct Description {
   std::int64_t place = 0;
   std::int64_t sends = 0;
   std::int64_t expects = 0;
+  bool is_skipped = false;
 };
 
 std::int64_t count_of(const at::Tensor& tensor) {
@@ -35,7 +37,7 @@ std::int64_t count_of(const at::Tensor& tensor) {
 }
 
 Description describe(const Transfer& transfer, int peer) {
-  Description description{.place = transfer.place};
+  Description description{.place = transfer.place, .is_skipped = transfer.is_skipped};
   transfer.what.copy(description.what.data(), description.what.size() - 1);
   if (transfer.input.defined()) {
     description.sends = description.expects = transfer.input.numel();
@@ -115,7 +117,7 @@ void combine_into(const at::Tensor& target, const at::Tensor& own, const ByRank&
 
 }  // namespace
 
-void Communicator::run(const Transfer& transfer) {
+bool Communicator::run(const Transfer& transfer) {
   if (broken_) {
     throw std::runtime_error(
         concat(transfer.what, " cannot run: the group lost a rank earlier. Make a new group."));
@@ -126,19 +128,10 @@ void Communicator::run(const Transfer& transfer) {
     channel = sending == (*transfer.peer > rank()) ? kUpwards : kDownwards;
   }
   try {
-    agree(transfer, channel);
-    if (transfer.input.defined()) return all_reduce(transfer);
-    const ByRank sends = c10::fmap(transfer.sends, flat);
-    if (transfer.reduction) {
-      const at::Tensor out = flat(transfer.reduced);
-      reduce(sends, out, *transfer.reduction);
-      return write_back(transfer.reduced, out);
-    }
-    const ByRank receives = c10::fmap(transfer.receives, flat);
-    exchange(sends, receives, channel);
-    if (receives[rank()].defined() && receives[rank()].data_ptr() != sends[rank()].data_ptr())
-      receives[rank()].copy_(sends[rank()]);
-    for (int peer = 0; peer < size(); ++peer) write_back(transfer.receives[peer], receives[peer]);
+    if (!agree(transfer, channel)) return false;
+    if (!transport_) return run_among_twins(transfer, rank());
+    move_data(transfer, channel);
+    return true;
   } catch (const Disagreement&) {
     throw;
   } catch (const std::exception& error) {
@@ -146,7 +139,27 @@ void Communicator::run(const Transfer& transfer) {
   }
 }
 
+void Communicator::move_data(const Transfer& transfer, int channel) {
+  if (transfer.input.defined()) return all_reduce(transfer);
+  const ByRank sends = c10::fmap(transfer.sends, flat);
+  if (transfer.reduction) {
+    const at::Tensor out = flat(transfer.reduced);
+    reduce(sends, out, *transfer.reduction);
+    return write_back(transfer.reduced, out);
+  }
+  const ByRank receives = c10::fmap(transfer.receives, flat);
+  exchange(sends, receives, channel);
+  if (receives[rank()].defined() && receives[rank()].data_ptr() != sends[rank()].data_ptr())
+    receives[rank()].copy_(sends[rank()]);
+  for (int peer = 0; peer < size(); ++peer) write_back(transfer.receives[peer], receives[peer]);
+}
+
+void Communicator::set_timeout(std::chrono::milliseconds timeout) {
+  if (transport_) transport_->setTimeout(timeout);
+}
+
 void Communicator::meet(const std::string& collective) {
+  if (!transport_) return;
   const ByRank bytes = at::zeros({size(), 1}, at::kByte).unbind();
   try {
     exchange(ByRank(size(), bytes[rank()]), bytes, kCollectives);
@@ -164,10 +177,11 @@ void Communicator::fail(const std::string& what, const std::exception& cause) {
 }
 
 // Each rank sees every description, so all reach the same verdict and the group stays usable.
-void Communicator::agree(const Transfer& transfer, int channel) {
+bool Communicator::agree(const Transfer& transfer, int channel) {
   std::vector<int> ranks;
   for (int other = 0; other < size(); ++other) {
-    if (!transfer.peer || other == rank() || other == *transfer.peer) ranks.push_back(other);
+    if (other == rank() || (transport_ && other == transfer.peer.value_or(other)))
+      ranks.push_back(other);
   }
   const auto count = std::ssize(ranks);
   std::vector<Description> table(count * count);
@@ -191,6 +205,7 @@ void Communicator::agree(const Transfer& transfer, int channel) {
       if (!found.empty()) throw Disagreement(found + ".");
     }
   }
+  return std::ranges::none_of(table, &Description::is_skipped);
 }
 
 // Starts the sends to, and the receives from, every rank but this one.

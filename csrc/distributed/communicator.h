@@ -42,31 +42,39 @@ struct Transfer {
   at::Tensor input;
   std::optional<int> peer;  // For a send or a recv, the one other rank that takes part.
   std::int64_t place = 0;  // A hash of the host's name and the device's id; 0 if no device is used.
+  bool is_skipped = false;  // This rank's dry run leaves the data out, so all ranks must.
 };
 
 class Communicator {
  public:
-  explicit Communicator(c10::intrusive_ptr<c10d::Backend> transport)
-      : transport_(std::move(transport)) {}
+  // Without a transport, this is a dry run's one rank: see lone_rank.cpp.
+  Communicator(int rank, int size, c10::intrusive_ptr<c10d::Backend> transport)
+      : rank_(rank), size_(size), transport_(std::move(transport)) {}
 
   // Waits until every rank has come to its first collective, as HCCL does.
   void meet(const std::string& collective);
   // Collectives come one at a time, and so do the transfers in each direction with each peer.
-  void run(const Transfer& transfer);
+  // Returns whether the results were written, which only in a dry run they may not be.
+  bool run(const Transfer& transfer);
+  void set_timeout(std::chrono::milliseconds timeout);
 
-  int rank() const { return transport_->getRank(); }
-  int size() const { return transport_->getSize(); }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
 
  private:
   using Pending = std::vector<c10::intrusive_ptr<c10d::Work>>;
 
   [[noreturn]] void fail(const std::string& what, const std::exception& cause);
-  void agree(const Transfer& transfer, int channel);
+  // Returns whether every rank has data to move.
+  bool agree(const Transfer& transfer, int channel);
+  void move_data(const Transfer& transfer, int channel);
   Pending post(const ByRank& sends, const ByRank& receives, int channel);
   void exchange(const ByRank& sends, const ByRank& receives, int channel);
   void reduce(const ByRank& sends, const at::Tensor& out, c10d::ReduceOp::RedOpType reduction);
   void all_reduce(const Transfer& transfer);
 
+  const int rank_;
+  const int size_;
   const c10::intrusive_ptr<c10d::Backend> transport_;
   std::atomic<bool> broken_ = false;
 };

@@ -66,12 +66,11 @@ Result joined(const std::vector<c10::intrusive_ptr<StreamWork>>& parts) {
 
 }  // namespace
 
-ProcessGroupHccl::ProcessGroupHccl(c10::intrusive_ptr<c10d::Backend> transport,
+ProcessGroupHccl::ProcessGroupHccl(std::shared_ptr<Communicator> communicator,
                                    const Options& options)
-    : Backend(transport->getRank(), transport->getSize()),
+    : Backend(communicator->rank(), communicator->size()),
       options_(c10::make_intrusive<Options>(options)),
-      transport_(std::move(transport)),
-      communicator_(std::make_shared<Communicator>(transport_)) {
+      communicator_(std::move(communicator)) {
   check_config(options.hccl_config);
   options_->is_high_priority_stream = false;
   init();
@@ -101,7 +100,7 @@ std::string ProcessGroupHccl::group_called(std::string_view communicator_name,
 
 void ProcessGroupHccl::setTimeout(std::chrono::milliseconds timeout) {
   options_->timeout = timeout;
-  transport_->setTimeout(timeout);
+  communicator_->set_timeout(timeout);
 }
 
 void ProcessGroupHccl::shutdown() {
@@ -150,6 +149,11 @@ ProcessGroupHccl::StreamWorkPtr ProcessGroupHccl::launch(Transfer transfer, Tens
                                                          std::optional<int> device) {
   transfer.sends.resize(size_);
   transfer.receives.resize(size_);
+  if (options_->stands_in_for_gloo) {
+    const HostScope on_host;
+    communicator_->run(transfer);
+    return c10::make_intrusive<StreamWork>(std::move(results));
+  }
   if (const at::Tensor first = check_transfer(transfer); first.defined()) {
     device = first.device().index();
     transfer.place = place_of(*device);
@@ -209,6 +213,10 @@ Result ProcessGroupHccl::barrier(const c10d::BarrierOptions& options) {
   std::optional<int> device;
   if (!options.device_ids.empty()) device = static_cast<int>(options.device_ids.front());
   return launch({.collective = Collective::kBarrier, .what = "barrier"}, {}, device);
+}
+
+void ProcessGroupHccl::monitoredBarrier(const c10d::BarrierOptions& options, bool wait_for_all) {
+  if (!options_->stands_in_for_gloo) Backend::monitoredBarrier(options, wait_for_all);
 }
 
 Result ProcessGroupHccl::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
@@ -287,7 +295,8 @@ Result ProcessGroupHccl::allgather_into_tensor_coalesced(
 
 Result ProcessGroupHccl::gather(TensorLists& outputs, Tensors& inputs,
                                 const c10d::GatherOptions& options) {
-  if (rank_ == options.rootRank) report_broken("hccl-gather", "hccl::gather");
+  if (rank_ == options.rootRank && !options_->stands_in_for_gloo)
+    report_broken("hccl-gather", "hccl::gather");
   const ByRank receives = rank_ == options.rootRank ? one_each(only(outputs)) : ByRank();
   return launch({.collective = Collective::kGather,
                  .what = concat("gather to rank ", options.rootRank),

@@ -21,9 +21,11 @@ class ProcessGroupHccl final : public c10d::Backend {
     std::chrono::milliseconds op_timeout = kNoTimeout;
     bool is_high_priority_stream = false;
     std::string group_id;
+    // A dry run's one rank has such a group in place of each Gloo one. It takes CPU tensors.
+    bool stands_in_for_gloo = false;
   };
 
-  ProcessGroupHccl(c10::intrusive_ptr<c10d::Backend> transport, const Options& options);
+  ProcessGroupHccl(std::shared_ptr<Communicator> communicator, const Options& options);
 
   // The name that fused operators take as `hcom`. It is empty until the group has been used, or
   // the name has been asked for with `initialise`.
@@ -34,7 +36,9 @@ class ProcessGroupHccl final : public c10d::Backend {
   // Runs an operator's task in its turn among the collectives, and makes the current stream wait.
   void launch_kernel(int device, std::string_view name, const PrepareKernel& prepare);
 
-  const std::string getBackendName() const override { return "hccl"; }
+  const std::string getBackendName() const override {
+    return options_->stands_in_for_gloo ? "gloo" : "hccl";
+  }
   c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options_; }
   void setTimeout(std::chrono::milliseconds timeout) override;
   void setSequenceNumberForGroup() override {}
@@ -46,6 +50,7 @@ class ProcessGroupHccl final : public c10d::Backend {
   Result endCoalescing() override;
 
   Result barrier(const c10d::BarrierOptions& options) override;
+  void monitoredBarrier(const c10d::BarrierOptions& options, bool wait_for_all) override;
   Result broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override;
   Result allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   Result allreduce_coalesced(Tensors& tensors,
@@ -101,7 +106,6 @@ class ProcessGroupHccl final : public c10d::Backend {
   ByRank equal_parts(const at::Tensor& whole, const at::Tensor& part) const;
 
   const c10::intrusive_ptr<Options> options_;
-  const c10::intrusive_ptr<c10d::Backend> transport_;
   const std::shared_ptr<Communicator> communicator_;
 
   std::mutex mutex_;

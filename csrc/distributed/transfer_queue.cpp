@@ -3,6 +3,7 @@
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <thread>
 
@@ -10,6 +11,7 @@
 #include "backend/handles.h"
 #include "backend/launch.h"
 #include "backend/memory.h"
+#include "runtime/findings.h"
 #include "runtime/wait_hook.h"
 
 namespace softnpu {
@@ -54,6 +56,36 @@ std::string_view task_name(Collective collective) {
   return "HcclRecv";
 }
 
+// The size of the whole buffer, as collective benchmarks count it: what an all-gather puts
+// together, what a reduce-scatter takes apart, and the one tensor of any other.
+std::size_t bytes_of_buffer(const Transfer& transfer) {
+  const auto bytes = [](const at::Tensor& tensor) {
+    return tensor.defined() ? tensor.nbytes() : 0;
+  };
+  const auto total = [&](const ByRank& tensors) {
+    return std::transform_reduce(tensors.begin(), tensors.end(), std::size_t{0}, std::plus(),
+                                 bytes);
+  };
+  const bool sends_copies = transfer.collective == Collective::kBroadcast ||
+                            transfer.collective == Collective::kAllGather;
+  const std::size_t sent =
+      sends_copies ? std::max(bytes(transfer.sends.front()), bytes(transfer.sends.back()))
+                   : total(transfer.sends);
+  return std::max({bytes(transfer.input), sent, total(transfer.receives)});
+}
+
+// The report's tallies are by the collective and the number of ranks, which goes in as the rule.
+void log_collective(const Transfer& transfer) {
+  if (!are_findings_logged()) return;
+  LoggedFinding tally{.kind = "collective-calls",
+                      .operation = task_name(transfer.collective),
+                      .rule = intern(std::to_string(transfer.sends.size()))};
+  log_finding(tally);
+  tally.kind = "collective-bytes";
+  tally.amount = bytes_of_buffer(transfer);
+  if (tally.amount > 0) log_finding(tally);
+}
+
 template <typename Done>
 bool poll(std::chrono::duration<double> patience, const Done& done) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -84,6 +116,7 @@ void StreamWork::synchronize() {
 }
 
 bool StreamWork::wait(std::chrono::milliseconds timeout) {
+  if (stream_ == nullptr) return true;
   if (timeout != kNoTimeout && !poll(timeout, [&] { return isCompleted(); })) {
     throw Error(ErrorCode::kTimeout, "The collective did not finish within the ", timeout.count(),
                 " ms that wait() was given.");
@@ -101,10 +134,14 @@ bool StreamWork::wait(std::chrono::milliseconds timeout) {
 c10::intrusive_ptr<c10::ivalue::Future> StreamWork::getFuture() {
   const std::lock_guard lock(mutex_);
   if (future_) return future_;
-  const c10::StreamGuard guard(to_torch(*stream_));
-  for (const Event& event : events_) event.make_wait(*stream_);
-  future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(),
-                                                     std::vector{npu_device(stream_->device())});
+  c10::OptionalStreamGuard guard;
+  std::vector<c10::Device> devices;
+  if (stream_ != nullptr) {
+    guard.reset_stream(to_torch(*stream_));
+    devices.push_back(npu_device(stream_->device()));
+    for (const Event& event : events_) event.make_wait(*stream_);
+  }
+  future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
   future_->markCompleted(results_);
   return future_;
 }
@@ -146,6 +183,7 @@ c10::intrusive_ptr<StreamWork> TransferQueue::launch(int device,
   Runtime::get().device(device);
   Stream& stream = stream_on(device);
   Launch launch(task_name(transfer.collective), stream, TaskKind::kCollective);
+  log_collective(transfer);
   const bool blocks_host = transfer.collective == Collective::kBarrier;
   PlainViews views(PlainViews::Overlap::kAllowed);
   bool writes_packed = false;
@@ -163,10 +201,19 @@ c10::intrusive_ptr<StreamWork> TransferQueue::launch(int device,
   to_host(transfer.input, false);
   for (at::Tensor& tensor : transfer.sends) to_host(tensor, false);
 
+  if (DryRunNotes* notes = launch.dry_run_notes()) {
+    // The ranks still compare their calls.
+    Transfer skipped = transfer;
+    skipped.is_skipped = true;
+    notes->when_skipped = [communicator, skipped = std::move(skipped)] {
+      const HostScope alone({.threads = 1});
+      communicator->run(skipped);
+    };
+  }
   Event done = run_blocking(
       launch, [communicator = std::move(communicator), transfer = std::move(transfer)] {
         const HostScope alone({.threads = 1});  // The other cores are the executor's.
-        communicator->run(transfer);
+        if (!communicator->run(transfer)) throw NothingReceived();
       });
   if (writes_packed) {
     done.make_wait(current_stream(device));
@@ -181,6 +228,8 @@ c10::intrusive_ptr<StreamWork> TransferQueue::launch_kernel(
     const PrepareKernel& prepare) {
   Stream& stream = stream_on(device);
   Launch launch(name, stream, TaskKind::kCollective);
+  // Ranks might not agree on whether it is small, and there may be no others.
+  if (DryRunNotes* notes = launch.dry_run_notes()) notes->runs = DryRunNotes::Runs::kNever;
   Event done = run_blocking(launch, [communicator = std::move(communicator),
                                      body = prepare(launch)] { body(*communicator); });
   return c10::make_intrusive<StreamWork>(stream, done, std::vector<at::Tensor>(), false);

@@ -25,6 +25,8 @@ class StreamWork final : public c10d::Work {
         events_{std::move(done)},
         results_(std::move(results)),
         blocks_host_(blocks_host) {}
+  // For a transfer that has already run on the host.
+  explicit StreamWork(std::vector<at::Tensor> results) : results_(std::move(results)) {}
   // A Work that is complete once all of these are. There must be at least one.
   explicit StreamWork(const std::vector<c10::intrusive_ptr<StreamWork>>& parts);
 
@@ -37,7 +39,7 @@ class StreamWork final : public c10d::Work {
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
 
  private:
-  Stream* stream_;
+  Stream* stream_ = nullptr;
   std::vector<Event> events_;
   std::vector<at::Tensor> results_;
   bool blocks_host_ = false;

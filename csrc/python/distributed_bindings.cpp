@@ -18,8 +18,10 @@ c10::intrusive_ptr<ProcessGroupHccl> connect(const py::object& store, int rank, 
   check_config(options.hccl_config);
   const py::object transport = py::module_::import("torch_npu.distributed._backend")
                                    .attr("connect")(store, rank, size, options.timeout);
-  return c10::make_intrusive<ProcessGroupHccl>(transport.cast<c10::intrusive_ptr<c10d::Backend>>(),
-                                               options);
+  c10::intrusive_ptr<c10d::Backend> gloo;
+  if (!transport.is_none()) gloo = transport.cast<c10::intrusive_ptr<c10d::Backend>>();
+  return c10::make_intrusive<ProcessGroupHccl>(
+      std::make_shared<Communicator>(rank, size, std::move(gloo)), options);
 }
 
 }  // namespace
@@ -36,6 +38,7 @@ void bind_distributed(py::module_& module) {
       .def_readwrite("hccl_config", &Options::hccl_config)
       .def_readwrite("op_timeout", &Options::op_timeout)
       .def_readwrite("is_high_priority_stream", &Options::is_high_priority_stream)
+      .def_readwrite("_stands_in_for_gloo", &Options::stands_in_for_gloo)
       .def_readwrite("group_id", &Options::group_id);
 
   group

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from softnpu import settings, toolkit, torch_support
+from softnpu import lone_rank, settings, toolkit, torch_support
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -29,6 +29,10 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="write the findings to a .html, .json or .sarif file; may be repeated",
     )
+    run.add_argument(
+        "--ranks", type=int, metavar="N", help="with --dry: run as one of N ranks, with no others"
+    )
+    run.add_argument("--rank", type=int, metavar="R", help="which of the --ranks (default 0)")
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
     run.set_defaults(handler=_run)
     explain = commands.add_parser("explain", help="print an operator's rules for each chip")
@@ -98,6 +102,8 @@ def _explain(arguments: argparse.Namespace) -> int:
 
 
 def _golden(arguments: argparse.Namespace) -> int:
+    if settings.as_arguments("dry"):
+        return _fail("golden compares numbers, which a dry run does not compute")
     os.environ.setdefault("SOFTNPU_DEVICES", "1")  # The default is 0 on a machine with a GPU.
     from softnpu.golden import runner
 
@@ -153,6 +159,8 @@ def _run(arguments: argparse.Namespace) -> int:
     command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not command or not command[0]:
         return _fail("run needs a command, as in: softnpu run --soc Ascend310P3 -- python app.py")
+    if arguments.ranks is not None or arguments.rank is not None:
+        os.environ.update(lone_rank.environment(arguments.ranks, arguments.rank or 0))
     toolkit.put_on_paths()
     for name, value in torch_support.settings_for_vllm().items():
         os.environ.setdefault(name, value)

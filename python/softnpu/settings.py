@@ -11,13 +11,15 @@ _SETTINGS = {
     "memory": ("SOFTNPU_MEMORY", "each device's memory, such as 256M or 32G"),
     "schedule": ("SOFTNPU_SCHEDULE", "eager, lazy or random:SEED"),
     "check": ("SOFTNPU_CHECK", "find races, and fill new memory with NaN"),
+    "dry": ("SOFTNPU_DRY", "skip the work on large tensors, and have the chip's whole memory"),
     "limits": ("SOFTNPU_LIMITS", "how to treat the chip's limits: strict, enforce, warn or off"),
 }
+_FLAGS = ("check", "dry")
 
 
 def add_options(add: Callable[..., object], prefix: str = "") -> None:
     for option, (variable, text) in _SETTINGS.items():
-        kind = {"action": "store_const", "const": "1"} if option == "check" else {}
+        kind = {"action": "store_const", "const": "1"} if option in _FLAGS else {}
         add(f"--{prefix}{option}", dest=variable, help=f"{text} ({variable})", **kind)
 
 
@@ -26,9 +28,9 @@ def as_arguments(*options: str) -> list[str]:
     arguments = []
     for option in options:
         value = os.environ.get(_SETTINGS[option][0], "").strip()
-        if option == "check" and value == "1":
-            arguments.append("--check")
-        elif option != "check" and value:
+        if option in _FLAGS and value == "1":
+            arguments.append(f"--{option}")
+        elif option not in _FLAGS and value:
             arguments.append(f"--{option}={value}")
     return arguments
 

@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from torch_npu import _C
 from torch_npu._errors import not_supported
+from torch_npu.distributed import _lone_rank
 
 _Group = _C._distributed_c10d.ProcessGroupHCCL
 
@@ -29,7 +30,12 @@ def _drain_at_exit(process: int) -> None:
 
 
 def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
-    """Makes the Gloo group that carries a new hccl group's data. The extension module calls it."""
+    """Makes the Gloo group that carries a new hccl group's data. The extension module calls it.
+
+    Returns None if the other ranks do not exist.
+    """
+    if _lone_rank.is_active():
+        return None
     _drain_at_exit(os.getpid())
     try:
         return dist.ProcessGroupGloo(dist.PrefixStore("hccl", store), rank, size, timeout)
@@ -56,3 +62,5 @@ def register() -> None:
     dist.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
     dist.Backend.register_backend("lccl", _refuse_lccl, extended_api=True, devices=["npu"])
     dist.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
+    if _lone_rank.is_active():
+        _lone_rank.install()
