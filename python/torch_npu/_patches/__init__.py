@@ -4,6 +4,7 @@ Most give users what upstream's patches give them. Each leaves other devices' be
 """
 
 from torch_npu._patches import (
+    checkpoint_guard,
     compiler,
     data_parallel,
     distributed,
@@ -16,6 +17,7 @@ from torch_npu._patches import (
 
 def install() -> None:
     for patch in (
+        checkpoint_guard,
         compiler,
         data_parallel,
         distributed,
