@@ -14,6 +14,16 @@ namespace {
 
 std::atomic<c10::CaptureId_t> handles_made = 0;
 
+struct NamedPools {
+  std::mutex mutex;
+  std::map<c10::MempoolId_t, std::weak_ptr<const MemoryPool>> by_handle;
+};
+
+NamedPools& named_pools() {
+  static NamedPools pools;
+  return pools;
+}
+
 void check_environment() {
   if (environment("TASK_QUEUE_ENABLE") == "2") {
     report_broken("capture-with-setting", "capture_begin", "TASK_QUEUE_ENABLE = 2");
@@ -28,13 +38,20 @@ void check_environment() {
 }  // namespace
 
 std::shared_ptr<const MemoryPool> pool_named(c10::MempoolId_t handle, SegmentSource source) {
-  static std::mutex mutex;
-  static std::map<c10::MempoolId_t, std::weak_ptr<const MemoryPool>> pools;
+  auto& [mutex, pools] = named_pools();
   const std::lock_guard lock(mutex);
   std::erase_if(pools, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<const MemoryPool> pool = pools[handle].lock();
   if (!pool) pools[handle] = pool = std::make_shared<const MemoryPool>(source);
   return pool;
+}
+
+c10::MempoolId_t handle_of_pool(std::uint64_t id) {
+  const std::lock_guard lock(named_pools().mutex);
+  for (const auto& [handle, held] : named_pools().by_handle) {
+    if (const auto pool = held.lock(); pool && pool->id() == id) return handle;
+  }
+  return {0, 0};
 }
 
 c10::MempoolId_t new_pool_handle() {

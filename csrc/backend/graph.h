@@ -12,6 +12,8 @@ namespace softnpu {
 // Graphs that are given the same handle share their memory.
 c10::MempoolId_t new_pool_handle();
 std::shared_ptr<const MemoryPool> pool_named(c10::MempoolId_t handle, SegmentSource source = {});
+// {0, 0}, which is the default pool's, if no live pool has this MemoryPool::id.
+c10::MempoolId_t handle_of_pool(std::uint64_t id);
 void install_graphs();
 
 class NpuGraph {

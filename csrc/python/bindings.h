@@ -9,6 +9,7 @@ void bind_runtime(pybind11::module_& module);
 void bind_backend(pybind11::module_& module);
 void bind_rules(pybind11::module_& module);
 void bind_memory(pybind11::module_& module);
+void bind_memory_history(pybind11::module_& module);
 void bind_graphs(pybind11::module_& module);
 void bind_tasks(pybind11::module_& module);
 void bind_triton(pybind11::module_& module);

@@ -27,23 +27,6 @@ Allocator& allocator_of(int device) {
   return Runtime::get().device(device).allocator();
 }
 
-// For each segment: its address, whether it is small, its stream's id, and each block's size,
-// requested size and state.
-auto segments_of(int device) {
-  using Blocks = std::vector<std::tuple<std::size_t, std::size_t, int>>;
-  std::vector<std::tuple<std::uintptr_t, bool, int, Blocks>> segments;
-  allocator_of(device).for_each_segment([&](const Block& first) {
-    Blocks blocks;
-    for (const Block* block = &first; block != nullptr; block = block->next.get()) {
-      blocks.emplace_back(block->size, block->requested, static_cast<int>(block->state));
-    }
-    segments.emplace_back(reinterpret_cast<std::uintptr_t>(first.address()),
-                          first.pool == Pool::kSmall,
-                          first.stream != nullptr ? first.stream->id() : 0, std::move(blocks));
-  });
-  return segments;
-}
-
 py::dict host_memory_stats() {
   const MemoryStats stats = Runtime::get().pinned_allocator().stats();
   const auto as_dict = [](const PoolCounters& counters) {
@@ -74,7 +57,9 @@ void bind_memory(py::module_& module) {
   module.def("memory_limit", [](int device) { return allocator_of(device).limit(); });
   module.def("set_memory_limit",
              [](int device, std::size_t bytes) { allocator_of(device).set_limit(bytes); });
-  module.def("segments", &segments_of);
+  module.def("set_expandable_segments", [](int device, bool enabled) {
+    allocator_of(device).set_expandable_segments(enabled);
+  });
   module.def("erase_stream", [](std::uintptr_t number, const py::handle& stream) {
     const auto* address =
         reinterpret_cast<const void*>(number);  // NOLINT(performance-no-int-to-ptr)
@@ -86,6 +71,7 @@ void bind_memory(py::module_& module) {
   module.def("use_pool",
              [](const HeldPool& held) { return HeldPool{Allocator::use_pool(held.pool)}; });
   bind_host_memory(module);
+  bind_memory_history(module);
 }
 
 }  // namespace softnpu

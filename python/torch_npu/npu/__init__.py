@@ -18,7 +18,6 @@ from torch_npu.npu.allocator import (
     NPUPluggableAllocator,
     caching_allocator_alloc,
     caching_allocator_delete,
-    memory_snapshot,
     use_mem_pool,
 )
 from torch_npu.npu.autocast_utils import (
@@ -138,6 +137,7 @@ from torch_npu.npu.random import (
     set_rng_state,
     set_rng_state_all,
 )
+from torch_npu.npu.snapshots import memory_snapshot
 from torch_npu.npu.streams import (
     Event,
     ExternalEvent,

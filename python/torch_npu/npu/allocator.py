@@ -1,18 +1,17 @@
-"""Low-level access to the caching allocator: raw blocks, private pools and snapshots."""
+"""Low-level access to the caching allocator: raw blocks and private pools."""
 
 import contextlib
 import ctypes
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from torch_npu import _C
 from torch_npu._errors import ErrorCode, coded, not_supported
 from torch_npu.npu import devices, streams
-from torch_npu.npu._state import init, is_initialized
+from torch_npu.npu._state import init
 
-_BLOCK_STATES = ("inactive", "active_allocated", "active_pending_free")
 _raw_blocks: dict[int, torch.Tensor] = {}
 
 
@@ -85,35 +84,3 @@ def use_mem_pool(pool: MemPool, device: devices.DeviceLike = None) -> Iterator[N
         yield
     finally:
         _C.use_pool(previous)
-
-
-def memory_snapshot() -> list[dict[str, Any]]:
-    """Lists the allocator's segments on every device, each with its blocks."""
-    snapshot = []
-    for device in range(devices.device_count() if is_initialized() else 0):
-        for address, is_small, stream_id, rows in _C.segments(device):
-            blocks, start = [], address
-            for size, requested, state in rows:
-                blocks.append(
-                    {
-                        "address": start,
-                        "size": size,
-                        "requested_size": requested if state else 0,
-                        "state": _BLOCK_STATES[state],
-                    }
-                )
-                start += size
-            snapshot.append(
-                {
-                    "device": device,
-                    "address": address,
-                    "total_size": start - address,
-                    "allocated_size": sum(size for size, _, state in rows if state == 1),
-                    "active_size": sum(size for size, _, state in rows if state),
-                    "requested_size": sum(requested for _, requested, state in rows if state),
-                    "stream": streams.with_id(device, stream_id).npu_stream,
-                    "segment_type": "small" if is_small else "large",
-                    "blocks": blocks,
-                }
-            )
-    return snapshot

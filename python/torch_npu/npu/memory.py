@@ -17,10 +17,15 @@ from torch_npu.npu.allocator import (  # noqa: F401
     NPUPluggableAllocator,
     caching_allocator_alloc,
     caching_allocator_delete,
-    memory_snapshot,
     use_mem_pool,
 )
-from torch_npu.npu.devices import DeviceLike, device_index, existing_index
+from torch_npu.npu.devices import DeviceLike, device_count, device_index, existing_index
+from torch_npu.npu.snapshots import (  # noqa: F401
+    _dump_snapshot,
+    _record_memory_history,
+    _snapshot,
+    memory_snapshot,
+)
 
 
 def empty_cache() -> None:
@@ -124,6 +129,17 @@ def get_per_process_memory_fraction(device: DeviceLike = None) -> float:
     return _C.memory_limit(device_index(device)) / _C.device_memory()
 
 
+def _set_allocator_settings(settings: str) -> None:
+    """Switches expandable segments on or off, which is all that upstream lets a program change."""
+    key, _, value = settings.replace(" ", "").partition(":")
+    if key != "expandable_segments" or value not in ("True", "False"):
+        message = f"_set_allocator_settings takes expandable_segments:True or False: {settings!r}"
+        raise ValueError(coded(message, ErrorCode.BAD_VALUE))
+    init()
+    for index in range(device_count()):
+        _C.set_expandable_segments(index, value == "True")
+
+
 def get_allocator_backend() -> str:
     return "native"
 
@@ -170,4 +186,6 @@ change_current_allocator = refusal(
     "torch.npu.change_current_allocator",
     "an allocator that can be replaced. Give yours to a MemPool",
 )
-empty_virt_addr_cache = refusal("torch.npu.empty_virt_addr_cache", "expandable segments")
+empty_virt_addr_cache = refusal(
+    "torch.npu.empty_virt_addr_cache", "physical pages apart from their addresses. Use empty_cache"
+)
