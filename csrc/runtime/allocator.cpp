@@ -46,10 +46,11 @@ Block& Allocator::allocate(std::size_t bytes, const Stream* stream) {
   if (bytes >= kExbibyte) {
     throw OutOfMemory("NPU out of memory. Tried to allocate more than 1EB memory.");
   }
-  announce_call();
+  announce_call(/*allocates=*/true);
   Block wanted = request_for(bytes, stream);
   if (Block* block = try_allocate(wanted)) return *block;
   empty_cache();
+  announce_call(/*allocates=*/true);
   Block* block = try_allocate(wanted);
 
   const std::lock_guard lock(mutex_);
@@ -61,7 +62,7 @@ Block& Allocator::allocate(std::size_t bytes, const Stream* stream) {
 }
 
 void Allocator::free(Block& block) {
-  announce_call();
+  announce_call(/*allocates=*/false);
   const std::lock_guard lock(mutex_);
   stats_.allocated.remove(block.pool, block.size);
   Observers::notify(&Observer::block_freed, block);
@@ -464,8 +465,8 @@ bool Allocator::fits(std::size_t more_bytes) const {
   return occupied() + more_bytes <= limit_.value_or(options_.capacity);
 }
 
-void Allocator::announce_call() const {
-  if (options_.is_device_memory) Observers::notify(&Observer::allocator_called);
+void Allocator::announce_call(bool allocates) const {
+  if (options_.is_device_memory) Observers::notify(&Observer::allocator_called, allocates);
 }
 
 void Allocator::announce(Action action, const Block& block) const {

@@ -137,7 +137,7 @@ class Allocator {
   std::size_t segment_size_for(std::size_t block_size) const;
   std::size_t occupied() const;
   bool fits(std::size_t more_bytes) const;
-  void announce_call() const;
+  void announce_call(bool allocates) const;
   void announce(MemoryEvent::Action action, const Block& block) const;
   // These two call a client's function, and release the lock meanwhile.
   Block* borrow_segment(std::unique_lock<std::mutex>& lock, const Block& wanted,

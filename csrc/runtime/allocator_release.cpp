@@ -8,7 +8,7 @@
 namespace softnpu {
 
 void Allocator::empty_cache() {
-  announce_call();
+  announce_call(/*allocates=*/false);
   std::unique_lock lock(mutex_);
   ++stats_.synchronizations;
   forget_dead_pools();

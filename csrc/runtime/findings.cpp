@@ -53,16 +53,9 @@ std::string as_json(const LoggedFinding& finding) {
 class FindingFiles {
  public:
   FindingFiles() {
-    const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
-    const std::string stem = concat(findings_folder(), "/", owner_, "-", now);
-    constexpr std::size_t kBytes = kMostFindings * sizeof(std::uint64_t);
-    const int file = open((stem + ".counts").c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file >= 0 && ftruncate(file, kBytes) == 0) {
-      void* mapping = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      if (mapping != MAP_FAILED) counts_ = static_cast<std::uint64_t*>(mapping);
-    }
-    if (file >= 0) close(file);
+    const std::string stem = new_findings_stem();
+    counts_ = static_cast<std::uint64_t*>(
+        map_new_file(stem + ".counts", kMostFindings * sizeof(std::uint64_t)));
     lines_.open(stem + ".jsonl");
     if (counts_ == nullptr || !lines_)
       std::cerr << "softnpu: the report will lack this process, which cannot write " << stem
@@ -76,9 +69,9 @@ class FindingFiles {
     if (counts_ == nullptr) return;
     const std::tuple key(finding.kind, finding.rule, finding.operation, finding.site);
     if (const auto found = numbers_.find(key); found != numbers_.end()) {
-      ++counts_[found->second];
+      counts_[found->second] += finding.amount;
     } else if (const std::size_t number = numbers_.size(); number < kMostFindings) {
-      counts_[number] = 1;
+      counts_[number] = finding.amount;
       lines_ << as_json(finding) << std::flush;
       numbers_[{intern(finding.kind), finding.rule, intern(finding.operation), finding.site}] =
           number;
@@ -117,6 +110,21 @@ class OperatorCounter final : public Observer {
 
 bool are_findings_logged() {
   return !findings_folder().empty();
+}
+
+std::string new_findings_stem() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
+  return concat(findings_folder(), "/", getpid(), "-", now);
+}
+
+void* map_new_file(const std::string& path, std::size_t bytes) {
+  const int file = open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (file < 0) return nullptr;
+  void* mapping = nullptr;
+  if (ftruncate(file, static_cast<off_t>(bytes)) == 0)
+    mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  close(file);
+  return mapping != MAP_FAILED ? mapping : nullptr;  // NOLINT(performance-no-int-to-ptr)
 }
 
 void log_finding(const LoggedFinding& finding) {

@@ -4,6 +4,8 @@
 // a 64-bit count for each line. The counts are mapped into memory, so a crash loses none.
 #pragma once
 
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "chips/facts.h"
@@ -12,7 +14,7 @@
 namespace softnpu {
 
 struct LoggedFinding {
-  std::string_view kind;  // A rule's level, "race", "fault", "sync" or "missing".
+  std::string_view kind;  // One of KINDS in softnpu/report/run.py, or a tally such as "operator".
   std::string_view operation;
   std::string_view message;  // Of findings that differ only in this, the first one's is kept.
   const Site* site = nullptr;
@@ -20,6 +22,7 @@ struct LoggedFinding {
   Families chips = chips::kEveryChip;
   std::string_view source;
   std::string_view instead;
+  std::uint64_t amount = 1;  // What this adds to the count.
 };
 
 bool are_findings_logged();
@@ -29,5 +32,10 @@ void log_finding(const LoggedFinding& finding);
 void log_missing(std::string_view operation, std::string_view message);
 // From now on tasks have their sites, and each operator's launches are counted.
 void log_operators();
+
+// A path in the folder, without a suffix, that no other file has.
+std::string new_findings_stem();
+// Makes a file of zeros and maps it for the rest of the process. Null if that fails.
+void* map_new_file(const std::string& path, std::size_t bytes);
 
 }  // namespace softnpu

@@ -55,7 +55,7 @@ class Observer {
 
   // The calling thread is about to allocate or free device memory. No runtime lock is held, so this
   // is the time to look at its Python stack.
-  virtual void allocator_called() {}
+  virtual void allocator_called(bool /*allocates*/) {}
   virtual void memory_changed(const MemoryEvent& /*event*/) {}
 };
 

@@ -11,6 +11,7 @@
 
 #include "runtime/error.h"
 #include "runtime/findings.h"
+#include "runtime/memory_log.h"
 
 namespace softnpu {
 namespace {
@@ -60,6 +61,7 @@ Runtime& Runtime::start() {
   }
   instance = new Runtime(settings);
   log_operators();
+  log_memory(settings.scheduler.dry);
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
   std::atexit(shut_down);
   std::cerr << concat("softnpu: this is a software NPU (", settings.device_count, " x ",

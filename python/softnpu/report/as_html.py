@@ -5,7 +5,8 @@ import shlex
 from pathlib import Path
 
 from softnpu.report.excerpts import excerpt
-from softnpu.report.markup import Markup, element
+from softnpu.report.markup import Markup, element, section
+from softnpu.report.memory_html import collectives_section, memory_section
 from softnpu.report.run import FAMILIES, KINDS, Finding, Run, Severity, Site
 from softnpu.report.verdicts import Verdict, gap, verdicts
 from softnpu.report.wording import counted, tally
@@ -26,6 +27,11 @@ _SECTIONS = {
     Severity.ERROR: ("Errors", "Expect these to raise an error or to corrupt a result."),
     Severity.RISK: ("Risks", "Documents or users' reports speak against these. They may work."),
     Severity.UNCHECKED: ("Not checked", "softnpu lacks these. The chip may well have them."),
+    Severity.MADE_UP: (
+        "Made-up data",
+        "The dry run skipped the work behind these. With real numbers, the program may take "
+        "another path here, or need other sizes.",
+    ),
     Severity.SLOW: ("Slow paths", "These work, but make the host wait for the device."),
 }
 # A section with more findings than this starts closed, unless they are errors.
@@ -47,6 +53,8 @@ def render(run: Run) -> str:
         element("ul.verdicts", *(_verdict(verdict, anchors) for verdict in verdicts(run))),
         element("p.muted.caveat", _CAVEAT),
         *_finding_sections(run, anchors),
+        memory_section(run),
+        collectives_section(records.collectives),
         _operators(records.operators),
     )
     head = element("head", _META, title, element("style", style))
@@ -57,6 +65,8 @@ def _header(run: Run) -> Markup:
     facts = [f"The command {run.outcome}."]
     if run.records.used_device:
         facts.append(f"softnpu stood in for {', '.join(run.records.chips)}.")
+    if run.records.is_dry_run:
+        facts.append("This was a dry run, which skips the work on large tensors.")
     reason = gap(run)
     return element(
         "header",
@@ -89,7 +99,7 @@ def _finding_sections(run: Run, anchors: dict[Finding, str]) -> list[Markup]:
     elsewhere = "These do not apply to the chip of this run."
     groups.append(("Only on other chips", elsewhere, run.records.other_chips_findings))
     return [
-        _section(
+        section(
             title,
             len(findings),
             element("p.muted", introduction),
@@ -99,11 +109,6 @@ def _finding_sections(run: Run, anchors: dict[Finding, str]) -> list[Markup]:
         for title, introduction, findings in groups
         if findings
     ]
-
-
-def _section(title: str, size: int, *content: Markup, is_open: bool) -> Markup:
-    heading = element("summary", element("h2", title, element("span.tag", f"{size:,}")))
-    return element("details", heading, *content, **({"open": ""} if is_open else {}))
 
 
 def _finding(finding: Finding, anchor: str, folder: Path) -> Markup:
@@ -132,14 +137,10 @@ def _finding(finding: Finding, anchor: str, folder: Path) -> Markup:
         ),
         element("p.message", finding.message.removeprefix(f"{finding.operator}: ")),
         _listing(site.label(folder), site, _CONTEXT_LINES) if site else None,
-        _listing(f"through {_library_label(library, folder)}", library, 0) if library else None,
+        _listing(f"through {library.label_in_library(folder)}", library, 0) if library else None,
         element("dl", *rows),
         id=anchor,
     )
-
-
-def _library_label(site: Site, folder: Path) -> str:
-    return site.label(folder).rpartition("/site-packages/")[2]
 
 
 def _listing(caption: str, site: Site, context: int) -> Markup:
@@ -158,7 +159,7 @@ def _operators(operators: dict[str, int]) -> Markup | None:
         element("li", element("code", name), element("span.muted", f"{calls:,}"))
         for name, calls in operators.items()
     )
-    return _section(
+    return section(
         "Operators used",
         len(operators),
         element("p.muted", f"{counted(sum(operators.values()), 'call')} in all."),

@@ -1,8 +1,9 @@
 """The report as JSON. docs/report.md describes the fields."""
 
+import dataclasses
 import json
 
-from softnpu.report.run import Finding, Run, Site
+from softnpu.report.run import DeviceMemory, Finding, Run, Site
 from softnpu.report.verdicts import verdicts
 
 
@@ -14,6 +15,9 @@ def render(run: Run) -> str:
         "other_chips_findings": [_finding(finding) for finding in records.other_chips_findings],
         "verdicts": {verdict.family: verdict.status.key for verdict in verdicts(run)},
         "operators": records.operators,
+        "memory": [_memory(device) for device in records.memory],
+        "collectives": [dataclasses.asdict(collective) for collective in records.collectives],
+        "dry_run": records.is_dry_run,
         "chips": records.chips,
         "command": run.command,
         "exit_status": run.exit_status,
@@ -34,6 +38,25 @@ def _finding(finding: Finding) -> dict[str, object]:
         "chips": finding.chips,
         "source": finding.source,
         "instead": finding.instead,
+    }
+
+
+def _memory(memory: DeviceMemory) -> dict[str, object]:
+    return {
+        "device": memory.device,
+        "capacity": memory.capacity,
+        "peak_allocated": memory.peak_allocated,
+        "peak_reserved": memory.peak_reserved,
+        "refused": memory.refused,
+        "holders": [
+            {
+                **_site(holder.site),
+                **_site(holder.library_site, prefix="library_"),
+                "bytes": holder.bytes,
+                "blocks": holder.blocks,
+            }
+            for holder in memory.holders
+        ],
     }
 
 

@@ -16,6 +16,7 @@ _LEVELS = {
     Severity.ERROR: "error",
     Severity.RISK: "warning",
     Severity.UNCHECKED: "warning",
+    Severity.MADE_UP: "note",
     Severity.SLOW: "note",
 }
 # Stands in for a missing site, because GitHub requires a location of every result.

@@ -21,3 +21,8 @@ def element(tag: str, /, *children: str | None, **attributes: str) -> Markup:
 
 def _escaped(text: str) -> str:
     return text if isinstance(text, Markup) else html.escape(printable(text))
+
+
+def section(title: str, size: int, *content: Markup | None, is_open: bool) -> Markup:
+    heading = element("summary", element("h2", title, element("span.tag", f"{size:,}")))
+    return element("details", heading, *content, **({"open": ""} if is_open else {}))

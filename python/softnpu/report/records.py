@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from softnpu.report.run import KINDS, Finding, Records, Site
+from softnpu.report import memory_files
+from softnpu.report.run import KINDS, Collective, Finding, Records, Site
 
 _COUNT = struct.Struct("=Q")
 _IDENTITY = ("kind", "rule", "operator", "site", "library_site")
@@ -21,6 +22,10 @@ _IDENTITY = ("kind", "rule", "operator", "site", "library_site")
 def read(folder: Path) -> Records:
     chips: dict[str, str] = {}
     operators: Counter[str] = Counter()
+    # The keys are a collective's name and its number of ranks.
+    calls: Counter[tuple[str, int]] = Counter()
+    sizes: Counter[tuple[str, int]] = Counter()
+    tallies = {"collective-calls": calls, "collective-bytes": sizes}
     counts: Counter[tuple[str, ...]] = Counter()
     # For each finding, one of its entries: from a chip on which it applies, if there is one.
     entries: dict[tuple[str, ...], dict[str, Any]] = {}
@@ -29,6 +34,9 @@ def read(folder: Path) -> Records:
             chips[entry["chip"]] = entry["family"]
             if entry["kind"] == "operator":
                 operators[entry["operator"]] += count
+                continue
+            if entry["kind"] in tallies:
+                tallies[entry["kind"]][entry["operator"], int(entry["rule"])] += count
                 continue
             key = (*(entry[field] for field in _IDENTITY), *entry["chips"])
             counts[key] += count
@@ -44,6 +52,11 @@ def read(folder: Path) -> Records:
         findings=findings(applying=True),
         other_chips_findings=findings(applying=False),
         operators=dict(sorted(operators.items(), key=lambda item: (-item[1], item[0]))),
+        memory=memory_files.read(folder),
+        collectives=sorted(
+            (Collective(*key, calls[key], sizes[key]) for key in calls),
+            key=lambda each: (-each.bytes, each.name, each.ranks),
+        ),
     )
 
 
@@ -79,20 +92,13 @@ def _finding(entry: dict[str, Any], count: int) -> Finding:
         rule=entry["rule"],
         operator=entry["operator"],
         message=entry["message"],
-        site=_site(entry["site"]),
-        library_site=_site(entry["library_site"]),
+        site=Site.parse(entry["site"]),
+        library_site=Site.parse(entry["library_site"]),
         chips=tuple(entry["chips"]),
         source=entry["source"],
         instead=entry["instead"],
         count=count,
     )
-
-
-def _site(text: str) -> Site | None:
-    file, _, line = text.rpartition(":")
-    if file and line.isdecimal():
-        return Site(file, int(line))
-    return Site(text, 0) if text else None
 
 
 def _order(finding: Finding) -> tuple[int, Site, str, str]:

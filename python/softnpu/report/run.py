@@ -22,6 +22,7 @@ class Severity(enum.IntEnum):
     ERROR = enum.auto()
     RISK = enum.auto()
     UNCHECKED = enum.auto()
+    MADE_UP = enum.auto()
     SLOW = enum.auto()
 
 
@@ -39,6 +40,8 @@ KINDS = {
     "reported": Kind(Severity.RISK, "reported failure", "A similar call has failed on the chip."),
     "documented": Kind(Severity.RISK, "documented limit", "The call exceeds a documented limit."),
     "missing": Kind(Severity.UNCHECKED, "missing feature", "softnpu lacks this."),
+    "skipped-shape": Kind(Severity.MADE_UP, "made-up shape", "A shape depends on skipped work."),
+    "skipped-value": Kind(Severity.MADE_UP, "made-up value", "The host reads skipped work."),
     "cpu-fallback": Kind(Severity.SLOW, "CPU fallback", "The chip leaves this call to the CPU."),
     "sync": Kind(Severity.SLOW, "host wait", "The host waits here for the device."),
 }
@@ -51,6 +54,14 @@ class Site:
     file: str
     line: int
 
+    @staticmethod
+    def parse(text: str) -> "Site | None":
+        """Reads "file:line". Returns None for an empty text."""
+        file, _, line = text.rpartition(":")
+        if file and line.isdecimal():
+            return Site(file, int(line))
+        return Site(text, 0) if text else None
+
     def path_under(self, folder: Path) -> Path:
         """The file's path, relative to `folder` if it lies under it."""
         path = Path(self.file)
@@ -58,6 +69,9 @@ class Site:
 
     def label(self, folder: Path) -> str:
         return f"{self.path_under(folder)}:{self.line}" if self.line else self.file
+
+    def label_in_library(self, folder: Path) -> str:
+        return self.label(folder).rpartition("/site-packages/")[2]
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,41 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Holder:
+    """The blocks of device memory that one line allocated. Code outside Python has no site."""
+
+    site: Site | None
+    library_site: Site | None
+    bytes: int
+    blocks: int
+
+
+@dataclass(frozen=True)
+class DeviceMemory:
+    """The memory of one device in one process, in bytes."""
+
+    device: int
+    capacity: int
+    is_dry_run: bool
+    peak_allocated: int
+    peak_reserved: int
+    refused: int  # The largest request that ran out of memory, or 0.
+    # The run in equal numbers of allocations and frees: the most allocated and reserved in each.
+    course: list[tuple[int, int]]
+    holders: list[Holder]  # At the peak of allocated bytes, the largest first.
+
+
+@dataclass(frozen=True)
+class Collective:
+    """All calls of one collective in groups of one size."""
+
+    name: str
+    ranks: int
+    calls: int
+    bytes: int
+
+
+@dataclass(frozen=True)
 class Records:
     """What the processes recorded, merged. Findings are sorted by severity, then by site."""
 
@@ -94,6 +143,12 @@ class Records:
     findings: list[Finding]
     other_chips_findings: list[Finding]
     operators: dict[str, int]  # Maps each operator to its number of calls, the most called first.
+    memory: list[DeviceMemory]  # The fullest first.
+    collectives: list[Collective]  # The most bytes first.
+
+    @property
+    def is_dry_run(self) -> bool:
+        return any(device.is_dry_run for device in self.memory)
 
     @property
     def used_device(self) -> bool:

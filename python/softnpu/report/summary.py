@@ -4,7 +4,7 @@ from collections import Counter
 
 from softnpu.report.run import Run
 from softnpu.report.verdicts import Status, gap, verdicts
-from softnpu.report.wording import printable, tally
+from softnpu.report.wording import peak_of, printable, tally
 
 _FINDINGS_SHOWN = 5
 _MESSAGE_WIDTH = 160
@@ -17,6 +17,8 @@ def summary(run: Run) -> list[str]:
         lines.append(f"On {', '.join(records.chips)}: {tally(records.findings)}.")
         lines += _worst_findings(run)
         lines += _families_by_status(run)
+    if records.is_dry_run:
+        lines.append(peak_of(records.memory[0]))
     if reason := gap(run):
         lines.append(reason)
     return [printable(line).replace("\n", " ") for line in lines]
