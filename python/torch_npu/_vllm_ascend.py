@@ -18,7 +18,7 @@ _FOLDER = Path(__file__).parents[1] / "softnpu" / "vllm"
 
 def _leave_memory_to_the_host() -> None:
     """vLLM fills nine tenths of a device with its cache, and by default that is the whole host."""
-    if not os.environ.get("SOFTNPU_MEMORY", "").strip():
+    if not os.environ.get("SOFTNPU_MEMORY", "").strip() and not _C.is_dry_run():
         share = _C.host_memory() // 2 // int(os.environ.get("SOFTNPU_DEVICES", "").strip() or 1)
         os.environ["SOFTNPU_MEMORY"] = f"{min(share, _C.chip().memory) >> 20}M"
 

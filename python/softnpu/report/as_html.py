@@ -52,9 +52,7 @@ def render(run: Run) -> str:
         _header(run),
         element("ul.verdicts", *(_verdict(verdict, anchors) for verdict in verdicts(run))),
         element("p.muted.caveat", _CAVEAT),
-        *_finding_sections(run, anchors),
-        memory_section(run),
-        collectives_section(records.collectives),
+        *_sections(run, anchors),
         _operators(records.operators),
     )
     head = element("head", _META, title, element("style", style))
@@ -91,23 +89,28 @@ def _verdict(verdict: Verdict, anchors: dict[Finding, str]) -> Markup:
     )
 
 
-def _finding_sections(run: Run, anchors: dict[Finding, str]) -> list[Markup]:
-    groups = [
-        (title, introduction, [each for each in run.records.findings if each.severity is severity])
-        for severity, (title, introduction) in _SECTIONS.items()
-    ]
-    elsewhere = "These do not apply to the chip of this run."
-    groups.append(("Only on other chips", elsewhere, run.records.other_chips_findings))
-    return [
-        section(
+def _sections(run: Run, anchors: dict[Finding, str]) -> list[Markup | None]:
+    def findings_section(title: str, introduction: str, findings: list[Finding]) -> Markup | None:
+        if not findings:
+            return None
+        return section(
             title,
             len(findings),
             element("p.muted", introduction),
             *(_finding(finding, anchors[finding], run.folder) for finding in findings),
             is_open=len(findings) <= _MOST_FINDINGS_OPEN or findings[0].severity is Severity.ERROR,
         )
-        for title, introduction, findings in groups
-        if findings
+
+    records = run.records
+    elsewhere = "These do not apply to the chip of this run."
+    return [
+        *(
+            findings_section(*texts, [each for each in records.findings if each.severity is level])
+            for level, texts in _SECTIONS.items()
+        ),
+        memory_section(run),
+        collectives_section(records.collectives),
+        findings_section("Only on other chips", elsewhere, records.other_chips_findings),
     ]
 
 

@@ -33,7 +33,7 @@ def install() -> None:
         # These two open their files outside Python.
         writer = torch.serialization._open_zipfile_writer_file
         writer.__init__ = _guarded(writer.__init__, "name")  # type: ignore[method-assign]
-        after_import("safetensors.torch", _guard_safetensors)
+        after_import("safetensors", _guard_safetensors)
 
 
 def _claim(file: Any) -> None:
@@ -72,4 +72,8 @@ def _guarded(save: Callable[..., Any], keyword: str) -> Callable[..., Any]:
 
 
 def _guard_safetensors(module: Any) -> None:
-    module.save_file = _guarded(module.save_file, "filename")
+    guarded = _guarded(module.serialize_file, "filename")
+    # A submodule that is imported already has its own reference to the function.
+    for name, loaded in list(sys.modules.items()):
+        if name.partition(".")[0] == "safetensors" and "serialize_file" in vars(loaded):
+            vars(loaded)["serialize_file"] = guarded

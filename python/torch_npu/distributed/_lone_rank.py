@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
 from torch_npu import _C
+from torch_npu._import_hooks import after_import
 
 _Group = _C._distributed_c10d.ProcessGroupHCCL
 
@@ -61,11 +62,18 @@ def _keeping_own_objects(receive: Callable[..., Any]) -> Callable[..., Any]:
     return receive_or_keep
 
 
+def _save_own_shards_only(planner: Any) -> None:
+    """The planner would refuse a checkpoint in which the other ranks' shards are missing."""
+    validate = planner._validate_global_plan
+    planner._validate_global_plan = lambda plans, metadata: validate([], type(metadata)({}))
+
+
 def install() -> None:
     # The package has a function of the same name as this module.
     rendezvous = importlib.import_module("torch.distributed.rendezvous")
     vars(rendezvous)["_create_c10d_store"] = _store_of_this_process
     vars(distributed_c10d)["_store_based_barrier"] = lambda *args, **kwargs: None
     vars(distributed_c10d)["ProcessGroupGloo"] = _GlooWithoutPeers
+    after_import("torch.distributed.checkpoint.default_planner", _save_own_shards_only)
     for name in ("broadcast_object_list", "scatter_object_list", "recv_object_list"):
         vars(dist)[name] = vars(distributed_c10d)[name] = _keeping_own_objects(getattr(dist, name))
