@@ -13,7 +13,7 @@ from figures import HEADER
 from torch_npu import _C
 
 GROUPS = ["products", "overhead", "model", "attention", "bucketize", "graphs", "golden"]
-GROUPS += ["checker", "engine", "training", "triton", "vllm"]
+GROUPS += ["checker", "engine", "training", "triton", "dry_run", "vllm"]
 
 
 def describe_machine() -> str:
