@@ -253,6 +253,10 @@ void record_stream(const c10::DataPtr& data, Stream& stream) {
   if (Block* block = block_of(data)) block->owner->record_stream(*block, stream);
 }
 
+void erase_stream(const c10::DataPtr& data, const Stream& stream) {
+  if (Block* block = block_of(data)) block->owner->erase_stream(*block, stream);
+}
+
 void launch_memcpy(Stream& stream, void* target, const void* source, std::size_t bytes) {
   const auto access = [&](const void* address, Access::Mode mode) {
     Access found = owner_of(address).access_at(address);

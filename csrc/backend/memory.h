@@ -33,6 +33,7 @@ bool is_pinned(const void* address);
 
 // Keeps device or pinned memory from reuse until `stream` is done with it.
 void record_stream(const c10::DataPtr& data, Stream& stream);
+void erase_stream(const c10::DataPtr& data, const Stream& stream);
 
 // A task that copies between device addresses.
 void launch_memcpy(Stream& stream, void* target, const void* source, std::size_t bytes);

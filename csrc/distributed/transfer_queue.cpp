@@ -103,6 +103,7 @@ StreamWork::StreamWork(const std::vector<c10::intrusive_ptr<StreamWork>>& parts)
   for (const auto& part : parts) {
     for (const Event& event : part->events_) events_.push_back(event);
     results_.insert(results_.end(), part->results_.begin(), part->results_.end());
+    recorded_.insert(recorded_.end(), part->recorded_.begin(), part->recorded_.end());
   }
 }
 
@@ -112,6 +113,11 @@ bool StreamWork::isCompleted() {
 
 void StreamWork::synchronize() {
   for (const Event& event : events_) event.make_wait(current_stream(stream_->device()));
+  // The memory can then be reused at once, however late the collective runs. Source:
+  // Ascend/pytorch, torch_npu/csrc/distributed/ProcessGroupHCCL.cpp.
+  for (const auto& [weak, stream] : recorded_) {
+    if (const auto storage = weak.lock()) erase_stream(storage->data_ptr(), *stream);
+  }
   c10d::Work::synchronize();
 }
 
@@ -220,7 +226,13 @@ c10::intrusive_ptr<StreamWork> TransferQueue::launch(int device,
     views.pack_written();
     done.record(current_stream(device));
   }
-  return c10::make_intrusive<StreamWork>(stream, done, std::move(results), blocks_host);
+  auto work = c10::make_intrusive<StreamWork>(stream, done, std::move(results), blocks_host);
+  static const bool erases = environment("MULTI_STREAM_MEMORY_REUSE") != "0";
+  for (std::size_t index = 0; erases && index < held.size(); ++index) {
+    if (index == 0 || !held[index].is_alias_of(held[index - 1]))
+      work->erase_stream_at_wait(held[index].storage());
+  }
+  return work;
 }
 
 c10::intrusive_ptr<StreamWork> TransferQueue::launch_kernel(

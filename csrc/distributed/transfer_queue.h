@@ -30,6 +30,11 @@ class StreamWork final : public c10d::Work {
   // A Work that is complete once all of these are. There must be at least one.
   explicit StreamWork(const std::vector<c10::intrusive_ptr<StreamWork>>& parts);
 
+  // The storage was recorded on this Work's stream. Waiting undoes that.
+  void erase_stream_at_wait(const c10::Storage& storage) {
+    recorded_.emplace_back(storage.getWeakStorageImpl(), stream_);
+  }
+
   bool isCompleted() override;
   void synchronize() override;
   void blockCurrentStream() override { synchronize(); }
@@ -42,6 +47,7 @@ class StreamWork final : public c10d::Work {
   Stream* stream_ = nullptr;
   std::vector<Event> events_;
   std::vector<at::Tensor> results_;
+  std::vector<std::pair<c10::weak_intrusive_ptr<c10::StorageImpl>, const Stream*>> recorded_;
   bool blocks_host_ = false;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
 };

@@ -47,8 +47,8 @@ def test_peaks_equal_the_real_runs():
 
 @pytest.mark.parametrize("size", [2, pytest.param(4, marks=pytest.mark.full)])
 def test_one_rank_has_the_peak_of_a_real_sharded_run(tmp_path, size):
-    ((real, _),) = rank_zero_of(size, tmp_path, "sharded_peak")
-    ((dry, _),) = run_programs(f"--dry --ranks {size}", "sharded_peak")
+    (real,) = rank_zero_of(size, tmp_path, "sharded_peak")
+    (dry,) = run_programs(f"--dry --ranks {size}", "sharded_peak")
     assert dry == pytest.approx(real, rel=0.01)
 
 
