@@ -74,7 +74,7 @@ const Convert missing_kernels = {
      {"A"}, {kHalf}, kFloat, {Like{"A"}}},
     // These two results are truncated. The test of npu_gather_sparse_index draws integers.
     {{"normal"},
-     {"self"}, kIntegers, kFloat},
+     {"self"}, {kBool, kByte, kChar, kShort, kInt, kLong}, kFloat},
     {{"hardsigmoid"},
      {"self"}, {kInt}, kFloat, {Like{"self"}}},
     // The rest are in the pages.
