@@ -2,7 +2,7 @@
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 file(GLOB simd_sources CONFIGURE_DEPENDS csrc/kernels/simd/*.cpp)
 add_library(softnpu_kernels STATIC ${kernel_sources})
-target_link_libraries(softnpu_kernels PUBLIC OpenMP::OpenMP_CXX)
+target_link_libraries(softnpu_kernels PUBLIC OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_instruction_set isa)
   add_library(kernels_${isa} OBJECT ${simd_sources})

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "compat/precision.h"
+#include "kernels/contention.h"
 
 namespace softnpu {
 namespace {
@@ -16,6 +17,14 @@ using c10::DispatchKey;
 constexpr c10::DispatchKeySet kIncludedOnHost{DispatchKey::BackendSelect};
 constexpr c10::DispatchKeySet kExcludedOnHost = c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                                 c10::autocast_dispatch_keyset | c10::python_ks;
+
+void change(const ThreadSettings& from, const ThreadSettings& to) {
+  if (from.threads != to.threads) omp_set_num_threads(to.threads);
+  if (from.flush_denormal != to.flush_denormal)
+    at::globalContext().setFlushDenormal(to.flush_denormal);
+}
+
+}  // namespace
 
 // PyTorch can set this mode of the floating-point unit, but has no function that reads it.
 bool flushes_denormals() {
@@ -32,14 +41,6 @@ bool flushes_denormals() {
 #endif
 }
 
-void change(const ThreadSettings& from, const ThreadSettings& to) {
-  if (from.threads != to.threads) omp_set_num_threads(to.threads);
-  if (from.flush_denormal != to.flush_denormal)
-    at::globalContext().setFlushDenormal(to.flush_denormal);
-}
-
-}  // namespace
-
 ThreadSettings ThreadSettings::current() {
   return {.threads = at::get_num_threads(), .flush_denormal = flushes_denormals()};
 }
@@ -52,6 +53,8 @@ HostScope::HostScope(ThreadSettings settings)
 }
 
 HostScope::~HostScope() {
+  if (std::chrono::steady_clock::now() - start_ > std::chrono::milliseconds(1))
+    kernels::watch_for_contention();
   change(settings_, previous_);
 }
 

@@ -4,7 +4,11 @@
 #include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <chrono>
+
 namespace softnpu {
+
+bool flushes_denormals();
 
 // The settings that CPU kernels read from their thread. A task takes them at its launch, so that
 // it computes the same on whichever thread it runs, and whenever.
@@ -27,6 +31,7 @@ class HostScope {
  private:
   const ThreadSettings previous_;
   const ThreadSettings settings_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   c10::impl::ForceDispatchKeyGuard keys_;
   at::DisableRecordFunctionGuard unobserved_;  // Profilers and the checker see the task instead.
 };

@@ -4,12 +4,13 @@ import copy
 import functools
 import multiprocessing.util
 import os
+import socket
 from datetime import timedelta
 from typing import Any, NoReturn
 
 import torch.distributed as dist
 
-from torch_npu import _C
+from torch_npu import _C, _threads
 from torch_npu._errors import not_supported
 from torch_npu.distributed import _lone_rank
 
@@ -38,7 +39,12 @@ def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
         return None
     _drain_at_exit(os.getpid())
     try:
-        return dist.ProcessGroupGloo(dist.PrefixStore("hccl", store), rank, size, timeout)
+        own_store, host = dist.PrefixStore("hccl", store), f"ranks on {socket.gethostname()}"
+        own_store.add(host, 1)
+        transport = dist.ProcessGroupGloo(own_store, rank, size, timeout)
+        # Every rank has counted itself by now, unless the store is left from an earlier group.
+        _threads.share_cores(processes=min(own_store.add(host, 0), size))
+        return transport
     except RuntimeError as error:
         raise dist.DistBackendError(
             f"Rank {rank} could not make an hccl group (init_process_group or new_group): "

@@ -4,7 +4,7 @@ import atexit
 from collections.abc import Callable
 
 from _softnpu_autoload.policy import wants_device
-from torch_npu import _C
+from torch_npu import _C, _threads
 from torch_npu._errors import ErrorCode, coded
 
 # Decided at import, because an accelerator cannot be unregistered from PyTorch.
@@ -32,6 +32,7 @@ def init() -> None:
         raise RuntimeError(coded(message, ErrorCode.UNAVAILABLE))
     _C.apply_isa_setting()
     _C.start()
+    _threads.share_cores(processes=1)
     _C.mark_initialized()
     _init_has_run = True
     while _calls_at_start:
