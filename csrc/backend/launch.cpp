@@ -154,6 +154,12 @@ const void* Launch::addresses(const at::Tensor& tensor, Access::Mode mode) {
   return start;
 }
 
+void* Launch::pointer_to(const at::Tensor& tensor, Access::Mode mode) {
+  declare(tensor, mode);
+  check_within_storage(task_.name, tensor);
+  return untagged(task_.accesses.emplace_back(access_to(tensor, mode)).footprint.start);
+}
+
 at::Tensor Launch::alias(const at::Tensor& tensor, Access::Mode mode) {
   c10::StorageImpl* storage = tensor.storage().unsafeGetStorageImpl();
   const bool writing = mode == Access::Mode::kWrite;

@@ -67,6 +67,14 @@ class Launch {
     Runtime::get().scheduler().launch(stream_, std::move(task_));
   }
 
+  // For a body that calls neither PyTorch nor OpenMP, and throws nothing. It costs less.
+  void run_without_pytorch(std::function<void()> body) {
+    task_.body = std::move(body);
+    Runtime::get().scheduler().launch(stream_, std::move(task_));
+  }
+  // For such a body: declares a device tensor, and returns the host's address of its first element.
+  void* pointer_to(const at::Tensor& tensor, Access::Mode mode);
+
   // Synchronises the stream and runs the body now; what it throws reaches the caller. The body may
   // call writes() and reads() for tensors that it has only just allocated or resized.
   template <typename Body>

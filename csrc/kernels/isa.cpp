@@ -1,10 +1,13 @@
 #include "kernels/isa.h"
 
+#include <array>
 #include <atomic>
 
 #include "kernels/kernel_table.h"
 
-#if defined(__aarch64__)
+#if defined(__x86_64__)
+#include <cpuid.h>
+#elif defined(__aarch64__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
@@ -22,21 +25,32 @@ struct Isa {
   std::string_view name;
   const KernelTable* kernels;
   bool multiplies_bfloat16 = false;
+  bool multiplies_int8 = false;
 };
+
+#if defined(__x86_64__)
+bool has_avx_vnni() {
+  std::array<unsigned, 4> words{};
+  __get_cpuid_count(7, 1, &words[0], &words[1], &words[2], &words[3]);
+  return SOFTNPU_COMPILER_HAS_AVX_VNNI != 0 && (words[0] >> 4 & 1) != 0;
+}
+#endif
 
 std::vector<Isa> detect_isas() {
   std::vector<Isa> isas = {{"portable", &portable_kernels}};
 #if defined(__x86_64__)
   // Every CPU with AVX2 and FMA has F16C, which not every compiler can ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    isas.push_back({"avx2", &avx2_kernels});
+    isas.push_back({"avx2", &avx2_kernels, false, has_avx_vnni()});
   }
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512dq")) {
-    isas.push_back({"avx512", &avx512_kernels, __builtin_cpu_supports("avx512bf16") != 0});
+    isas.push_back({"avx512", &avx512_kernels, __builtin_cpu_supports("avx512bf16") != 0,
+                    __builtin_cpu_supports("avx512vnni") != 0});
   }
 #elif defined(__aarch64__)
-  isas.push_back({"neon", &neon_kernels, (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0});
+  isas.push_back({"neon", &neon_kernels, (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0,
+                  (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0});
 #endif
   return isas;
 }
@@ -78,6 +92,10 @@ bool has_bfloat16_instructions() {
   return active().multiplies_bfloat16;
 }
 
+bool has_int8_instructions() {
+  return active().multiplies_int8;
+}
+
 void matmul(const Matmul& product) {
   active().kernels->matmul(product);
 }
@@ -100,6 +118,10 @@ void write_dropout_bits(const Dropout& dropout, Index count, std::uint8_t* bits)
 
 void add(const Add& run) {
   active().kernels->add(run);
+}
+
+void combine_elements(const Elementwise& call) {
+  active().kernels->combine_elements(call);
 }
 
 void rms_norm(const RmsNorm& norm) {

@@ -5,6 +5,7 @@
 #include "kernels/attention.h"
 #include "kernels/bucketize.h"
 #include "kernels/dropout.h"
+#include "kernels/elementwise.h"
 #include "kernels/lanes.h"
 #include "kernels/matmul.h"
 #include "kernels/rows.h"
@@ -14,7 +15,8 @@
   apply(matmul) apply(attend) apply(attend_backward) apply(bucketize) apply(write_dropout_bits) \
       apply(add) apply(rms_norm) apply(swiglu) apply(rotate) apply(quantize_rows)               \
           apply(quant_matmul) apply(widen_lanes) apply(narrow_lanes) apply(round_lanes)         \
-              apply(combine_lanes) apply(exponentiate) apply(multiply_tiles)
+              apply(combine_lanes) apply(exponentiate) apply(multiply_tiles)                    \
+                  apply(combine_elements)
 
 namespace softnpu::kernels {
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <future>
 
+#include "backend/bridge/arithmetic_call.h"
 #include "backend/bridge/host_call.h"
 #include "backend/host_scope.h"
 #include "backend/tensors.h"
@@ -233,7 +234,11 @@ bool needs_data(const Operator& op, Values arguments) {
 
 std::optional<Plan> make_plan(const Operator& op, Values arguments) {
   CallConversions conversions(op, arguments);
-  if (conversions.empty()) return plan_cpu_call(op, arguments);
+  if (conversions.empty()) {
+    std::optional<Plan> plan = plan_cpu_call(op, arguments);
+    if (plan) plan->arithmetic = plain_arithmetic(op, arguments);
+    return plan;
+  }
   std::optional<Plan> plan = plan_cpu_call(op, conversions.stand_ins(arguments));
   if (!plan) return std::nullopt;
   conversions.apply_to(plan->results);

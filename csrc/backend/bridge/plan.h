@@ -6,6 +6,7 @@
 
 #include "backend/bridge/conversion.h"
 #include "backend/bridge/operator.h"
+#include "kernels/lanes.h"
 
 namespace softnpu {
 
@@ -19,6 +20,7 @@ struct Plan {
   // itself, because the default dtype may have changed by the time that it runs.
   std::optional<at::ScalarType> promote_integers_to;
   CallConversions conversions;
+  std::optional<kernels::Arithmetic> arithmetic;  // See arithmetic_call.h.
   // Whether every call with this plan's signature is known to break none of the chip's rules.
   bool passes_rules = false;
 };

@@ -2,6 +2,7 @@
 
 #include <ATen/native/Resize.h>
 
+#include "backend/bridge/arithmetic_call.h"
 #include "backend/bridge/bound_call.h"
 #include "backend/bridge/dry_call.h"
 #include "backend/tensors.h"
@@ -77,6 +78,11 @@ struct Target {
 Stack launch_planned(const DeviceCall& call, const Plan& plan) {
   Stack results = prepare_results(call, plan);
   Launch launch(call.task_name, call.stream);
+  // A dry run needs aliases of the results, to keep them finite.
+  if (plan.arithmetic && launch.dry_run_notes() == nullptr &&
+      try_launch_arithmetic(*plan.arithmetic, call.arguments, results[0].toTensor(), launch)) {
+    return results;
+  }
   BoundCall bound(call.op, call.arguments, plan.conversions, launch);
   if (plan.promote_integers_to) bound.promote_integers_to(*plan.promote_integers_to);
 

@@ -1,0 +1,55 @@
+"""Small arithmetic has a kernel of its own, which must give the bits of PyTorch's."""
+
+import pytest
+import torch
+
+from helpers import captured, held_stream
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16]
+NUMBERS = [3, 0.1, -0.0, 1e-42, 70000.5, float("inf"), 2**40 + 1]
+
+
+def values(count, dtype):
+    special = torch.tensor([0.0, -0.0, float("inf"), float("nan"), 1e-40, 6e-8, 65504.0])
+    spread = torch.randn(count) * torch.randn(count).mul(4).exp()
+    return torch.cat([special, spread])[torch.randperm(count + 7)][:count].to(dtype)
+
+
+def assert_same_bits(ours, expected):
+    torch.testing.assert_close(ours.cpu(), expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(ours.cpu().nan_to_num().signbit(), expected.nan_to_num().signbit())
+
+
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "div"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_results_are_the_cpus(isa, name, dtype):
+    for count in (1, 17, 1000):
+        left, right = values(count, dtype), values(count, dtype)
+        for other in (right, *NUMBERS):
+            expected = getattr(left, name)(other)
+            on_device = other.npu() if other is right else other
+            assert_same_bits(getattr(left.npu(), name)(on_device), expected)
+            assert_same_bits(getattr(left.npu(), f"{name}_")(on_device), expected)
+
+
+def test_a_later_call_of_one_signature_may_have_another_alpha():
+    left, right = torch.randn(5), torch.randn(5)
+    for alpha in (1, 2, 1.0, 0.5):
+        assert_same_bits(left.npu().add(right.npu(), alpha=alpha), left.add(right, alpha=alpha))
+
+
+def test_views_that_overlap_in_part_are_refused():
+    whole = torch.arange(9.0, device="npu")
+    assert whole[4:8].add_(whole[:4]).tolist() == [4, 6, 8, 10]
+    with pytest.raises(RuntimeError, match="single memory location"):
+        whole[1:5].add_(whole[:4])
+
+
+def test_queued_and_replayed_calls_keep_their_numbers():
+    tensor = torch.ones(3, device="npu")
+    with held_stream():
+        tensor.mul_(2).mul_(3)
+    graph, _ = captured(tensor.add_, 4)
+    graph.replay()
+    graph.replay()
+    assert tensor.tolist() == [14] * 3
