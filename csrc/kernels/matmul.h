@@ -19,6 +19,16 @@ struct Matrices {
 template <typename T>
 inline constexpr Index kRun = 32 / sizeof(T);
 
+// How a right operand of int8 or int4 becomes floats: (weight + offset) * scale. Each group of rows
+// has a row of scales, and of offsets if there are any.
+struct Dequantization {
+  bool is_int4 = false;  // Two to a byte along the unit stride, the lower first; not in runs.
+  Index group_size = 0;  // A multiple of 32, or all the rows.
+  const float* scales = nullptr;
+  const float* offsets = nullptr;
+  bool rounds_to_element = true;  // After each of the two steps, as the chip does.
+};
+
 // out = alpha * left * right + beta * addend, for left m x k and right k x n; no size is 0.
 // `left` and `right` each need one unit stride. `addend` may be absent, or be `out` itself; `out`
 // overlaps nothing else.
@@ -35,6 +45,8 @@ struct Matmul {
   float alpha = 1;
   float beta = 1;
   bool addend_is_float32 = false;
+  bool out_is_float32 = false;
+  const Dequantization* dequantization = nullptr;  // If given, there is one batch.
 };
 
 // With m or n up to this, the large operand is streamed once instead of being packed.
@@ -51,6 +63,7 @@ struct QuantMatmul {
   Index k = 0;
   Matrices left;
   Matrices right;
+  const std::int32_t* sums = nullptr;  // If given: left * right, contiguous, in place of the two.
   const std::int32_t* bias = nullptr;
   const float* column_scales = nullptr;  // If absent, `out` gets the sums, as int32.
   const float* row_scales = nullptr;

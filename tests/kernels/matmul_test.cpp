@@ -84,6 +84,35 @@ TEST_P(MatmulTest, Int8SumsAreExact) {
   }
 }
 
+// NZ and plain rows each have a kernel of their own, which must give the sums of plain columns.
+TEST_P(MatmulTest, Int8LayoutsAgree) {
+  constexpr Index kSide = 96;
+  std::mt19937 random(2);
+  std::vector<std::int8_t> weights(kSide * kSide);
+  for (std::int8_t& value : weights) value = static_cast<std::int8_t>(random());
+  const auto sums_with = [&](Index row_stride, Index column_stride, Index run_stride) {
+    std::vector<std::int8_t> stored(weights.size());
+    for (Index at = 0; at < kSide * kSide; ++at) {
+      const Index along = column_stride == 1 ? at % kSide : at / kSide;
+      const Index across = column_stride == 1 ? at / kSide : at % kSide;
+      stored[run_stride == 0 ? across * kSide + along
+                             : along / 32 * run_stride + across * 32 + along % 32] = weights[at];
+    }
+    std::vector<std::int32_t> sums(5 * kSide);
+    quant_matmul({.m = 5,
+                  .n = kSide,
+                  .k = kSide,
+                  .left = {weights.data(), 0, kSide, 1},
+                  .right = {stored.data(), 0, row_stride, column_stride, run_stride},
+                  .out = {sums.data(), 0, kSide, 1}});
+    return sums;
+  };
+  const std::vector<std::int32_t> expected = sums_with(1, kSide, 0);
+  EXPECT_EQ(sums_with(kSide, 1, 0), expected);
+  EXPECT_EQ(sums_with(32, 1, 32 * kSide), expected);
+  EXPECT_EQ(sums_with(1, 32, 32 * kSide), expected);
+}
+
 INSTANTIATE_TEST_SUITE_P(, MatmulTest, ::testing::ValuesIn(available_isas()));
 
 }  // namespace

@@ -125,6 +125,47 @@ def test_quant_matmul_at_the_extremes_and_with_an_nz_weight(isa, rows):
         assert torch.equal(sums.cpu().long(), x1.long() @ x2.long())
 
 
+def stored_as(layout, weight):
+    """A (k, n) weight on the device, contiguous along "n" or "k", or in FRACTAL_NZ or int4 so."""
+    along_k = layout.endswith("k")
+    lying = weight.t().contiguous() if along_k else weight
+    lying = (pack_int4(lying) if layout.startswith("int4") else lying).npu()
+    lying = torch_npu.npu_format_cast(lying, 29) if layout.startswith("nz") else lying
+    return lying.t() if along_k else lying
+
+
+@pytest.mark.parametrize("layout", ["n", "k", "nz n", "nz k"])
+def test_int8_sums_are_exact_in_every_layout(isa, layout):
+    for m, k, n in [(1, 1030, 203), (2, 33, 1), (7, 259, 2100), (37, 70, 97), (300, 131, 65)]:
+        x1, x2 = int8(m, k), int8(k, n)
+        x1[0], x2[:, 0] = -128, -128
+        sums = torch_npu.npu_quant_matmul(
+            x1.npu(), stored_as(layout, x2), scales(1).npu(), output_dtype=torch.int32
+        )
+        assert torch.equal(sums.cpu().double(), x1.double() @ x2.double())
+
+
+@pytest.mark.parametrize("layout", ["n", "k", "nz n", "nz k", "int4 n", "int4 k"])
+@pytest.mark.parametrize("dtype", NARROW)
+def test_weights_are_rounded_as_on_the_chip_in_every_layout(isa, layout, dtype):
+    """Each row of x picks one row of the weight, so the result shows every rounded weight."""
+    depth, width = 328, 88
+    weight = int8(depth, width, bound=8 if "int4" in layout else 128)
+    stored = stored_as(layout, weight)
+    for rows, group, has_offset in [(1, 0, False), (7, 64, True), (8, 0, True), (41, 32, False)]:
+        shape = (-(-depth // group), width) if group else (1, width)
+        scale, offset = scales(*shape, dtype=dtype), randn(*shape, dtype=dtype) * has_offset
+        of_row = torch.arange(depth) // (group or depth)
+        moved = (weight.double() + offset[of_row].double()).float().to(dtype)
+        expected = (moved.double() * scale[of_row].double()).to(dtype)
+        factors = scale.npu(), offset.npu() if has_offset else None
+        results = [
+            torch_npu.npu_weight_quant_batchmatmul(x, stored, *factors, antiquant_group_size=group)
+            for x in torch.eye(depth, dtype=dtype).npu().split(rows)
+        ]
+        assert torch.equal(torch.cat(results).cpu(), expected)
+
+
 def test_quant_matmul_cuts_a_packed_scale_and_broadcasts_batches():
     inputs = int8(2, 1, 5, 16), int8(3, 16, 9), scales(9) / 2, torch.randint(-9, 9, (9,)).float()
 

@@ -4,6 +4,7 @@
 #include "kernels/simd/entry_points.h"
 #include "kernels/simd/pairs.h"
 #include "kernels/simd/products.h"
+#include "kernels/simd/quantized_weights.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
@@ -34,6 +35,7 @@ void write_rows(const Matmul& product, Index batch, Index first_row, Range colum
   const bool adds = product.addend.data != nullptr;
   for (Index row = 0; row < sums.count; ++row) {
     T* out = element_of<T>(product.out, batch, first_row + row, columns.begin);
+    float* wide_out = element_of<float>(product.out, batch, first_row + row, columns.begin);
     const auto addend = [&]<typename Addend>(Addend /*type*/, Index column, Index count) {
       return load(
           element_of<Addend>(product.addend, batch, first_row + row, columns.begin + column), count,
@@ -45,9 +47,28 @@ void write_rows(const Matmul& product, Index batch, Index first_row, Range colum
       if (adds)
         value += beta * (product.addend_is_float32 ? addend(float{}, column, count)
                                                    : addend(T{}, column, count));
-      store(out + column * out_stride, value, count, out_stride);
+      if (product.out_is_float32) {
+        store(wide_out + column * out_stride, value, count, out_stride);
+      } else {
+        store(out + column * out_stride, value, count, out_stride);
+      }
     }
   }
+}
+
+void stream_dequantized(const Matmul& product, FloatRows left, Range columns, FloatRows sums) {
+  with_quantized_weights(product, 0, columns.begin, [&](const auto& weights) {
+    if (weights.rules.offsets != nullptr) {
+      stream_quantized<true>(left, weights, product.k, columns.size, sums);
+    } else {
+      stream_quantized<false>(left, weights, product.k, columns.size, sums);
+    }
+  });
+}
+
+void pack_dequantized(const Matmul& product, Index step, Range columns, Panels panels) {
+  with_quantized_weights(product, step, columns.begin,
+                         [&](const auto& weights) { pack_panels(weights, columns.size, panels); });
 }
 
 template <typename T>
@@ -63,7 +84,11 @@ void multiply_thin(const Matmul& product, int threads) {
     const FloatRows sums{left[product.m], product.m, sums_stride};
 
     widen_rows(operand<T>(product.left, batch, 0, 0), product.k, left);
-    stream_product<T>(left, product.right, batch, {0, product.k}, columns, sums);
+    if (product.dequantization != nullptr) {
+      stream_dequantized(product, left, columns, sums);
+    } else {
+      stream_product<T>(left, product.right, batch, {0, product.k}, columns, sums);
+    }
     write_rows<T>(product, batch, 0, columns, sums);
   });
 }
@@ -72,7 +97,7 @@ void multiply_thin(const Matmul& product, int threads) {
 bool multiplies_pairs(const Matmul& product) {
   return kMayHavePairs && product.element == Element::kBFloat16 && has_bfloat16_instructions() &&
          product.right.run_stride != 0 && product.right.row_stride == 1 &&
-         product.left.column_stride == 1;
+         product.left.column_stride == 1 && product.dequantization == nullptr;
 }
 
 template <typename T>
@@ -91,6 +116,8 @@ void multiply_block(const Matmul& product, Index batch, Range rows, Range column
     if (paired) {
       pack_paired_panels(operand_in_runs<BFloat16>(product.right, batch, step, columns.begin),
                          columns.size, right);
+    } else if (product.dequantization != nullptr) {
+      pack_dequantized(product, step, columns, right);
     } else {
       pack_right<T>(product.right, batch, step, columns, right);
     }
@@ -124,7 +151,7 @@ void multiply_blocked(const Matmul& product, int threads) {
 template <typename T>
 void multiply(const Matmul& product) {
   const int threads = threads_for(product.batches * product.m * product.n * product.k);
-  if (product.right.run_stride != 0) {
+  if (product.right.run_stride != 0 || product.dequantization != nullptr) {
     (product.m <= kThinRows ? multiply_thin<T> : multiply_blocked<T>)(product, threads);
   } else if (min(product.m, product.n) <= kThinRows) {
     multiply_thin<T>(product.m <= product.n ? product : transposed(product), threads);

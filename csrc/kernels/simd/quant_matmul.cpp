@@ -1,9 +1,10 @@
-// Float32 holds every whole number up to 2^24, so the float kernels multiply int8 exactly, a
-// stretch of the sum at a time. The stretches are added up as integers.
+// A CPU without instructions for int8 is as fast with floats. Float32 holds every whole number up
+// to 2^24, so the float kernels multiply int8 exactly, a stretch of the sum at a time, and the
+// stretches are added up as integers.
 
 #include "kernels/simd/elements.h"
 #include "kernels/simd/entry_points.h"
-#include "kernels/simd/products.h"
+#include "kernels/simd/stream_quads.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
@@ -40,7 +41,7 @@ void write_rows(const QuantMatmul& product, Index first_row, Range columns, Floa
                     for (Index offset = 0; offset < columns.size; offset += kLanes) {
                       const Index at = columns.begin + offset;
                       const Index count = columns.size - offset;
-                      auto total = bits_as<Words>(load(totals[row] + offset));
+                      auto total = bits_as<Words>(load(totals[row] + offset, count));
                       if (bias != nullptr) total += bits_as<Words>(load(bias + at, count));
                       auto value = bits_as<Vec>(total);
                       if (scales != nullptr)
@@ -105,10 +106,53 @@ void multiply_block(const QuantMatmul& product, Range rows, Range columns) {
   write_rows(product, rows.begin, columns, totals);
 }
 
+void multiply_quads(const QuantMatmul& product, Range rows, Range columns) {
+  const Index stride = round_up(product.k, 64) / 4;
+  const Index sums_stride = round_up(columns.size, kQuadBytes) + kLanes;
+  const Scratch scratch(rows.size * (stride + sums_stride));
+  const FloatRows left{scratch.get(), rows.size, stride};
+  const FloatRows sums{left[rows.size], rows.size, sums_stride};
+  for (Index row = 0; row < rows.size; ++row) {
+    std::memset(left[row + 1] - 16, 0, 64);
+    std::memcpy(left[row], element_of<Byte>(product.left, 0, rows.begin + row, 0),
+                static_cast<std::size_t>(product.k));
+  }
+  stream_quads(left, product.right, product.k, columns, sums);
+  for (Index row = 0; kWeightBias != 0 && row < rows.size; ++row) {
+    Words parts{};
+    for (Index step = 0; step < stride; step += kLanes)
+      parts = add_quad_products(parts, load_quads(left[row] + step), biased(Words{}));
+    std::uint32_t excess = 0;
+    for (int lane = 0; lane < kLanes; ++lane) excess += parts[lane];
+    for (Index column = 0; column < columns.size; column += kLanes)
+      store_quads(sums[row] + column, load_quads(sums[row] + column) - excess);
+  }
+  write_rows(product, rows.begin, columns, sums);
+}
+
+void multiply_in_integers(const QuantMatmul& product, int threads) {
+  const Index row_parts = divide_up(product.m, kMostQuadRows);
+  const Index parts =
+      thin_parts(divide_up(min(product.m, kMostQuadRows), 2), product.n, row_parts, threads);
+  parallel_for(row_parts * parts, threads, [&](Index item) {
+    multiply_quads(product, piece(product.m, 1, row_parts, item % row_parts),
+                   piece(product.n, kColumnUnit, parts, item / row_parts));
+  });
+}
+
+void finish_given_sums(const QuantMatmul& product) {
+  auto* sums = reinterpret_cast<float*>(const_cast<std::int32_t*>(product.sums));
+  parallel_for(product.m, threads_for(product.m * product.n), [&](Index row) {
+    write_rows(product, row, {0, product.n}, {sums + row * product.n, 1, product.n});
+  });
+}
+
 }  // namespace
 
 void quant_matmul(const QuantMatmul& product) {
   const int threads = threads_for(product.m * product.n * product.k);
+  if (product.sums != nullptr) return finish_given_sums(product);
+  if (has_int8_instructions()) return multiply_in_integers(product, threads);
   if (product.m > kThinRows) {
     return for_each_block(1, product.m, product.n, threads,
                           [&](Index /*batch*/, Range rows, Range columns) {

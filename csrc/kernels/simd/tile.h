@@ -43,6 +43,13 @@ struct OperandInRuns {
   }
 };
 
+// Up to `count` elements along the unit stride.
+template <typename Source>
+[[gnu::always_inline]] inline Vec load_at(const Source& source, Index row, Index column,
+                                          Index count) {
+  return load(source.at(row, column), count);
+}
+
 // Widens `rows` x `columns` elements; target(row, column) is where the vector that starts there
 // goes. It may write zeros up to the next multiple of kLanes along both axes.
 template <typename Source, typename Target>
@@ -51,7 +58,7 @@ void widen_block(Source source, Index rows, Index columns, const Target& target)
     for (Index row = 0; row < rows; ++row) {
       for (Index column = 0; column < columns; column += kLanes) {
         __builtin_prefetch(source.at(row + 4, column));
-        store(target(row, column), load(source.at(row, column), columns - column));
+        store(target(row, column), load_at(source, row, column, columns - column));
       }
     }
     return;
@@ -63,12 +70,12 @@ void widen_block(Source source, Index rows, Index columns, const Target& target)
 #pragma GCC unroll 16
         for (int lane = 0; lane < kLanes; ++lane) {
           __builtin_prefetch(source.at(row, column + kLanes + lane), 0, 2);
-          square[lane] = load(source.at(row, column + lane));
+          square[lane] = load_at(source, row, column + lane, kLanes);
         }
       } else {
         Vec edge[kLanes] = {};
         for (Index lane = 0; lane < min(kLanes, columns - column); ++lane) {
-          edge[lane] = load(source.at(row, column + lane), rows - row);
+          edge[lane] = load_at(source, row, column + lane, rows - row);
         }
 #pragma GCC unroll 16
         for (int lane = 0; lane < kLanes; ++lane) square[lane] = edge[lane];

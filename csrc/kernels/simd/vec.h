@@ -1,6 +1,6 @@
-// A vector of floats, and its loads and stores for each element type. All that differs between
-// instruction sets is in this file; the build compiles its users once for each, with SOFTNPU_ISA
-// naming the namespace.
+// A vector of floats, and its loads and stores for each element type. What differs between
+// instruction sets is here, or for their extensions in pairs.h and quads.h. The build compiles its
+// users once for each, with SOFTNPU_ISA naming the namespace.
 #pragma once
 
 #include <cstdint>
@@ -226,9 +226,9 @@ float largest_lane(Vec value) {
 }
 
 // Swaps the off-diagonal blocks of every 2 x 2 grid of blocks that are kSize lanes wide.
-template <int kSize, int... kLane>
-void swap_blocks(Vec& upper, Vec& lower, std::integer_sequence<int, kLane...> /*lanes*/) {
-  const Vec first = upper;
+template <int kSize, typename Vector, int... kLane>
+void swap_blocks(Vector& upper, Vector& lower, std::integer_sequence<int, kLane...> /*lanes*/) {
+  const Vector first = upper;
   upper =
       __builtin_shufflevector(first, lower, (kLane & kSize ? kLanes + kLane - kSize : kLane)...);
   lower =
@@ -245,8 +245,8 @@ void swap_blocks(Vec& upper, Vec& lower, std::integer_sequence<int, kLane...> /*
 }
 
 // Lane i gets the sum of vector i's lanes, for far fewer shuffles than summing each alone.
-template <int kSize = kLanes / 2>
-[[gnu::always_inline]] inline Vec sum_each(Vec (&vectors)[kLanes]) {
+template <int kSize = kLanes / 2, typename Vector>
+[[gnu::always_inline]] inline Vector sum_each(Vector (&vectors)[kLanes]) {
   if constexpr (kSize == 0) {
     return vectors[0];
   } else {

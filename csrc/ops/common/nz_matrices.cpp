@@ -1,5 +1,7 @@
 #include "ops/common/nz_matrices.h"
 
+#include <ATen/ops/from_blob.h>
+
 #include "backend/format/storage.h"
 #include "backend/tensors.h"
 
@@ -52,6 +54,18 @@ kernels::Matrices NzMatrices::in(const at::Tensor& alias, std::int64_t first) co
   matrices.data = static_cast<std::byte*>(alias.storage().mutable_data()) + first_byte +
                   first * strides.batch_stride * alias.element_size();
   return matrices;
+}
+
+at::Tensor unpacked_bytes(const kernels::Matrices& matrices, const at::Tensor& weight) {
+  const bool transposed = matrices.row_stride == 1;
+  const at::Tensor stored = transposed ? weight.mT() : weight;
+  const std::int64_t batches = weight.dim() == 3 ? weight.size(0) : 1;
+  const at::Tensor runs = at::from_blob(
+      matrices.data,
+      {batches, stored.size(-2), (stored.size(-1) + kRunBytes - 1) / kRunBytes, kRunBytes},
+      {matrices.batch_stride, kRunBytes, matrices.run_stride, 1}, at::kByte);
+  const at::Tensor plain = runs.flatten(2).narrow(2, 0, stored.size(-1)).view(stored.sizes());
+  return transposed ? plain.mT() : plain;
 }
 
 }  // namespace softnpu

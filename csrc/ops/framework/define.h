@@ -59,8 +59,8 @@ struct Definition {
   Names no_effect;    // These cannot change the result, for a reason that a comment gives.
   Names on_host;      // Tensors that may be on the CPU.
   bool takes_private_formats = false;
-  // If this argument is whole NZ matrices in the first argument's dtype, the kernel gets it without
-  // unpacking: see Arguments::packed.
+  // If this argument is whole NZ matrices in the first argument's dtype, or in int8 beside 16-bit
+  // floats, the kernel gets it without unpacking: see Arguments::packed.
   std::string_view packed_weight;
   // Adds the overload `.out`, with `Tensor? workspace=None, Tensor(a!)[] out`.
   bool has_out_form = false;

@@ -211,7 +211,10 @@ class Runner {
     if (c10::isFloat8Type(dtype)) return;  // No kernel reads these while they are packed.
     for (const Operand& weight :
          tensors_at(*op_.binding.position_named(op_.traits.packed_weight))) {
-      const auto matrices = weight.scalar_type() == dtype ? NzMatrices::of(weight) : std::nullopt;
+      const bool is_quantized =
+          weight.scalar_type() == at::kChar && (dtype == at::kHalf || dtype == at::kBFloat16);
+      const auto matrices =
+          weight.scalar_type() == dtype || is_quantized ? NzMatrices::of(weight) : std::nullopt;
       if (!matrices) return call_.packed.clear();
       call_.packed.push_back(*matrices);
     }
