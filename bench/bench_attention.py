@@ -55,7 +55,7 @@ def rows() -> Iterator[str]:
         Side("CPU float32", on_cpu),
     )
     yield speed_row("decode attention, 4x4096 keys", contiguous, cpu, 4)
-    yield speed_row("the same, paged", paged, cpu, 4)
+    yield speed_row("the same, paged", paged, contiguous, 0.9)
 
     long, short = (
         Side(f"{length:,} keys", partial(_extra_memory, length), reports=True)

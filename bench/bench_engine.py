@@ -1,9 +1,12 @@
 """The engine of examples/llm.py, on a model of the demo's shape, and its row-wise kernels."""
 
 import importlib.util
+import os
 import runpy
+import subprocess
 import sys
 import tempfile
+import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -21,6 +24,7 @@ from measure import measure
 from worker import Side, Work
 
 CONTEXT = 64  # Tokens in the cache at each decode step.
+_BUSY_STEPS = 40
 
 
 def _engine(batch: int, length: int, int8: bool = False) -> Any:
@@ -49,50 +53,61 @@ def _transformers_decode(dtype: torch.dtype) -> Work:
     return step
 
 
-def _llama_cpp(model: Path | None, tokens: int, position: int) -> list[Side]:
-    setup = partial(llama_peer.evaluate, str(model), torch.get_num_threads(), tokens, position)
-    return [Side("llama.cpp", setup, fresh=True)] if model else []
+def _llama_cpp(name: str, model: Path, tokens: int, position: int, sequences: int = 1) -> Side:
+    arguments = str(model), torch.get_num_threads(), tokens, position, sequences
+    return Side(name, partial(llama_peer.evaluate, *arguments), fresh=True)
 
 
-def _prefill_rows(gguf: Path | None) -> Iterator[str]:
-    transformers = Side("Transformers, float32", partial(prefill, "cpu", torch.float32))
-    ours, *peers = measure(Side("softnpu", _prefill), *_llama_cpp(gguf, 512, 0), transformers)
-    for peer in peers:
-        yield speed_row("prefill, 512 tokens", ours, peer, 1)
+def _llama_cpp_rows(folder: Path) -> Iterator[str]:
+    llama_peer.write_model(float16 := folder / "float16.gguf")
+    llama_peer.write_model(int8 := folder / "int8.gguf", quantized=True)
+    for work, ours, peer, target in [
+        ("prefill, 512 tokens", _prefill, ("llama.cpp", float16, 512, 0), 1),
+        ("decode, batch 1", partial(decode, 1), ("llama.cpp", float16, 1, CONTEXT), 1.15),
+        ("decode, W8A8", partial(decode, 1, True), ("llama.cpp, Q8_0", int8, 1, CONTEXT), 1.2),
+        ("decode, batch 8", partial(decode, 8), ("llama.cpp", float16, 1, CONTEXT, 8), 1.8),
+    ]:
+        yield speed(work, Side("softnpu", ours), [_llama_cpp(*peer)], target)
 
 
-def _decode_rows(gguf: Path | None) -> Iterator[str]:
+def _decode_beside_spinners(count: int) -> Work:
+    """Reports the time of a step while so many other processes want a core."""
+    step = decode(1)
+
+    def seconds_per_step() -> float:
+        spinners = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(count)]
+        try:
+            return timeit.timeit(step, number=_BUSY_STEPS) / _BUSY_STEPS
+        finally:
+            for spinner in spinners:
+                spinner.kill()
+                spinner.wait()
+
+    step()
+    return seconds_per_step
+
+
+def _decode_rows() -> Iterator[str]:
     """All sides share their rounds, so every row shows the same figure for the same work."""
     transformers = [
         Side(f"Transformers, {name_of(dtype)}", partial(_transformers_decode, dtype))
         for dtype in (torch.float32, torch.float16, torch.bfloat16)
     ]
-    square = partial(call_on, functional.linear, [(2048, 2048)] * 2, "cpu", torch.float32)
-    measured = measure(
-        Side("float16", partial(decode, 1)),
-        Side("W8A8", partial(decode, 1, int8=True)),
-        Side("batch 8", partial(decode, 8)),
-        Side("CPU float32 `linear`", square),
-        *_llama_cpp(gguf, 1, CONTEXT),
-        *transformers,
-        *READERS,
-        rounds=5,
-    )
-    ours, int8, batched, linear = measured[:4]
-    figures = {figure.name: figure for figure in measured}
+    ours, *others = measure(Side("softnpu", partial(decode, 1)), *transformers, *READERS, rounds=5)
     fastest, reading = (
-        min((figures[side.name] for side in sides), key=lambda figure: figure.median)
-        for sides in (transformers, READERS)
+        min(figures, key=lambda figure: figure.median)
+        for figures in (others[: len(transformers)], others[len(transformers) :])
     )
-    if gguf:
-        yield speed_row("decode, batch 1", ours, figures["llama.cpp"], 0.9)
     yield speed_row("decode, batch 1", ours, fastest, 2)
-    yield speed_row("decode, batch 1, W8A8", int8, ours, 1.4)
     weights = demo_model("cpu", torch.float16).num_parameters()
     rate, limit = ours.as_rate(2 * weights, "GB/s"), reading.as_rate(READ_BYTES, "GB/s")
-    yield speed_row("weights read at batch 1", rate, limit)
-    rate, limit = batched.as_rate(16 * weights, "GFLOP/s"), linear.as_rate(2 * 2048**3, "GFLOP/s")
-    yield speed_row("decode, batch 8", rate, limit, 0.6)
+    yield speed_row("weights read at batch 1", rate, limit, 0.9)
+
+    busy, idle = (
+        Side(name, partial(_decode_beside_spinners, count), reports=True)
+        for name, count in (("busy", len(os.sched_getaffinity(0))), ("idle", 0))
+    )
+    yield speed_row("decode beside a spinning process a core", *measure(busy, idle, rounds=3), 0.33)
 
 
 def _rms_norm(x: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
@@ -120,14 +135,14 @@ def _kernel_row(name: str, formula: Callable[..., torch.Tensor], *shapes: Shape)
 
 
 def rows() -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        gguf = None
-        if all(map(importlib.util.find_spec, ("gguf", "llama_cpp"))):
-            llama_peer.write_model(gguf := Path(folder, "model.gguf"))
-        else:
-            print("llama.cpp's rows need `pip install '.[bench]'`.", file=sys.stderr)
-        yield from _prefill_rows(gguf)
-        yield from _decode_rows(gguf)
+    if all(map(importlib.util.find_spec, ("gguf", "llama_cpp"))):
+        with tempfile.TemporaryDirectory() as folder:
+            yield from _llama_cpp_rows(Path(folder))
+    else:
+        print("llama.cpp's rows need `pip install '.[bench]'`.", file=sys.stderr)
+    transformers = Side("Transformers, float32", partial(prefill, "cpu", torch.float32))
+    yield speed("prefill, 512 tokens", Side("softnpu", _prefill), [transformers], 1)
+    yield from _decode_rows()
     yield _kernel_row("npu_rms_norm", _rms_norm, (4096, 4096), (4096,))
     yield _kernel_row("npu_swiglu", _swiglu, (4096, 4096))
     angles = (1, 4096, 1, 128)

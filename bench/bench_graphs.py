@@ -57,7 +57,7 @@ def _memory_after(steps: int) -> Work:
 
 def rows() -> Iterator[str]:
     ours, peer = Side("softnpu", _replayed_chain), Side("CPU, eager", _eager_chain)
-    yield cost("replaying 1,000 tiny operators", ours, [peer], 0.6)
+    yield cost("replaying 1,000 tiny operators", ours, [peer], 0.4)
     large, small = (Side(f"in one of {count}", partial(_update, count)) for count in (10_000, 10))
     yield cost("an update, in a graph of 10,000 operators", large, [small], 1.1)
     many, few = (

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import random
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -44,6 +45,10 @@ def _deferred(name: str, elements: int, changing: str) -> Side:
     return Side(name, partial(_deferred_launch, elements, changing), reports=True)
 
 
+def _times_a_new_number(x: torch.Tensor) -> torch.Tensor:
+    return x * random.random()
+
+
 def _rms_norm(x: torch.Tensor, gamma: torch.Tensor) -> object:
     return torch_npu.npu_rms_norm(x, gamma)
 
@@ -57,8 +62,11 @@ def _cost_of_rules(name: str, setup: Callable[[], Work]) -> str:
 
 def rows() -> Iterator[str]:
     add = partial(call_on, operator.add, [(16,), (16,)], dtype=torch.float32)
-    ours, peer = Side("softnpu", partial(add, "npu")), Side("CPU", partial(add, "cpu"))
-    yield cost("`a + b`, 16 elements", ours, [peer], 2.5)
+    scale = partial(call_on, _times_a_new_number, [(16,)], dtype=torch.float32)
+    tanh = partial(call_on, torch.tanh, [(16,)], dtype=torch.float32)
+    for work, setup in (("`a + b`", add), ("`a * number`, new each call", scale), ("`tanh`", tanh)):
+        ours, peer = Side("softnpu", partial(setup, "npu")), Side("CPU", partial(setup, "cpu"))
+        yield cost(f"{work}, 16 elements", ours, [peer], 1.5)
 
     norm = partial(call_on, _rms_norm, [(1, 16), (16,)], "npu", torch.float16)
     yield _cost_of_rules("`a + b`", partial(add, "npu"))

@@ -1,10 +1,12 @@
-"""llama.cpp, on a float16 model of the demo's shape with random weights.
+"""llama.cpp, on a float16 or Q8_0 model of the demo's shape with random weights.
 
 It does not import torch, so that llama.cpp runs on its own OpenMP library and thread pool.
 """
 
 import re
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from model_shape import SHAPE
 from worker import Work
 
 
-def write_model(path: Path) -> None:
+def write_model(path: Path, quantized: bool = False) -> None:
     import gguf
 
     width, inner, heads = (
@@ -47,32 +49,49 @@ def write_model(path: Path) -> None:
     block = np.random.default_rng(0).normal(0, 0.02, 1 << 20).astype(np.float16)
     for name, shape in shapes.items():
         values = np.ones(shape, np.float32) if len(shape) == 1 else np.resize(block, shape)
-        writer.add_tensor(f"{name}.weight", values)
+        kind = gguf.GGMLQuantizationType.Q8_0 if quantized and len(shape) == 2 else None
+        stored = gguf.quantize(values.astype(np.float32), kind) if kind else values
+        writer.add_tensor(f"{name}.weight", stored, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def evaluate(path: str, threads: int, tokens: int, position: int) -> Work:
-    """Sets up the evaluation of `tokens` new tokens, with `position` tokens in the cache."""
+def evaluate(path: str, threads: int, tokens: int, position: int, sequences: int = 1) -> Work:
+    """Sets up the evaluation of `tokens` new tokens a sequence, each with `position` in its cache.
+
+    The logits of each sequence's last token are computed.
+    """
     import llama_cpp
 
     if not re.search(rb"(AVX2|NEON) = 1", llama_cpp.llama_print_system_info()):
         raise RuntimeError("This build of llama.cpp has no vector kernels, so it is no fair peer.")
-    model = llama_cpp.Llama(
-        path,
-        n_ctx=1024,
-        n_threads=threads,
-        n_threads_batch=threads,
-        use_mmap=False,
-        flash_attn=True,
-        verbose=False,
-    )
-    model.eval(list(range(position)))
+    llama_cpp.llama_backend_init()
+    loading = llama_cpp.llama_model_default_params()
+    loading.use_mmap = False
+    model = llama_cpp.llama_model_load_from_file(path.encode(), loading)
+    settings = llama_cpp.llama_context_default_params()
+    settings.n_ctx, settings.n_seq_max = 1024 * sequences, sequences
+    settings.n_threads = settings.n_threads_batch = threads
+    context = llama_cpp.llama_init_from_model(model, settings)
+    memory = llama_cpp.llama_get_memory(context)
 
-    def step() -> None:
-        model.n_tokens = position
-        model.eval([1] * tokens)
+    def batch_of(start: int, count: int) -> Any:
+        batch = llama_cpp.llama_batch_init(count * sequences, 0, 1)
+        batch.n_tokens = count * sequences
+        for row in range(batch.n_tokens):
+            sequence, step = divmod(row, count)
+            batch.token[row], batch.pos[row] = 1, start + step
+            batch.n_seq_id[row], batch.seq_id[row][0] = 1, sequence
+            batch.logits[row] = step == count - 1
+        return batch
 
-    return step
+    def decode(batch: Any, start: int) -> None:
+        llama_cpp.llama_memory_seq_rm(memory, -1, start, -1)
+        if llama_cpp.llama_decode(context, batch) != 0:
+            raise RuntimeError("llama.cpp could not decode the batch.")
+
+    if position:
+        decode(batch_of(0, position), 0)
+    return partial(decode, batch_of(position, tokens), position)
