@@ -27,6 +27,20 @@ def line_of(kernel, words):
     return f"{__file__}:{start + next(at for at, line in enumerate(lines) if words in line)}"
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "npugraph_ex"])
+def test_a_launch_is_one_node_of_a_compiled_graph(backend):
+    def doubled_plus_one(x):
+        out = torch.empty_like(x)
+        scale[(triton.cdiv(len(x), 4),)](x, out, 2.0, len(x), 4)
+        return out + 1
+
+    compiled = torch.compile(doubled_plus_one, backend=backend, fullgraph=True, dynamic=True)
+    for size in (10, 21):
+        x = torch.arange(float(size)).npu()
+        assert compiled(x).tolist() == [2 * at + 1 for at in range(size)]
+        assert x._version == 0  # The kernel is known to write only `out`.
+
+
 def test_a_launch_waits_for_its_stream_and_is_replayed():
     x, y = torch.ones(10).npu(), torch.zeros(10).npu()
     with held_stream(), softnpu.trace() as tasks:

@@ -1,5 +1,6 @@
 """Compiles a kernel for the engine, and launches it as Triton's JIT asks."""
 
+import itertools
 import operator
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -64,10 +65,14 @@ class CompiledKernel:
             raise MLIRCompilationError(str(error)) from None
         analysis.mark_discarded_lanes(program)
         self._paths = [path for _, path in parameters]
+        written = analysis.written_parameters(program)
+        self.written_parameters = list(
+            itertools.compress((name for name, _ in parameters), written)
+        )
         self._kernel = _C.TritonKernel(
             self.name,
             [name for name, _ in parameters],
-            analysis.written_parameters(program),
+            written,
             [(type.dtype, type.shape) for type in program.types],
             [*program.instructions],
         )

@@ -12,6 +12,7 @@ from torch_npu._patches import (
     modules,
     packed_storage,
     tensors,
+    triton_launches,
 )
 
 
@@ -25,5 +26,6 @@ def install() -> None:
         modules,
         packed_storage,
         tensors,
+        triton_launches,
     ):
         patch.install()
