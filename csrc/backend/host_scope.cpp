@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "compat/precision.h"
-#include "kernels/contention.h"
 
 namespace softnpu {
 namespace {
@@ -49,12 +48,12 @@ HostScope::HostScope(ThreadSettings settings)
     : previous_(ThreadSettings::current()),
       settings_(settings),
       keys_(kIncludedOnHost, kExcludedOnHost) {
+  if (at::hasCallbacks()) unobserved_.emplace();
   change(previous_, settings_);
 }
 
 HostScope::~HostScope() {
-  if (std::chrono::steady_clock::now() - start_ > std::chrono::milliseconds(1))
-    kernels::watch_for_contention();
+  watch_.reset();  // While the team still has the task's size.
   change(settings_, previous_);
 }
 

@@ -4,7 +4,9 @@
 #include <ATen/record_function.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include <chrono>
+#include <optional>
+
+#include "kernels/contention.h"
 
 namespace softnpu {
 
@@ -31,9 +33,10 @@ class HostScope {
  private:
   const ThreadSettings previous_;
   const ThreadSettings settings_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::optional<kernels::ContentionWatch> watch_{std::in_place};
   c10::impl::ForceDispatchKeyGuard keys_;
-  at::DisableRecordFunctionGuard unobserved_;  // Profilers and the checker see the task instead.
+  // Profilers and the checker see the task instead. The guard is slow, so it needs one of those.
+  std::optional<at::DisableRecordFunctionGuard> unobserved_;
 };
 
 // torch.set_float32_matmul_precision and torch.backends.mkldnn can let the CPU multiply float32 in

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <fstream>
 #include <thread>
 
@@ -15,14 +16,34 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kBetweenLooks{40};
-// How long the threads go on sleeping after the last sign of contention.
-constexpr std::chrono::seconds kPatience{2};
+constexpr std::chrono::milliseconds kBetweenLooks{25};
+// A look wakes the whole team, which is only worth it after work that took this long.
+constexpr std::chrono::milliseconds kLongWork{1};
+constexpr int kShortPiecesToWaitFor = 64;
 // The team is contended if it waits for a core for this share of the time that it runs.
 constexpr double kLongWaits = 0.2;
+constexpr int kContendedLooksInARow = 2;
+// Waking counts as waiting too, so sleeping threads cannot tell when the machine is idle again.
+// They try spinning after this long.
+constexpr std::chrono::seconds kYieldingTime{2};
 
-std::atomic<Clock::time_point> last_contended;
 std::atomic<bool> is_yielding = false;
+
+struct Watcher {
+  std::chrono::nanoseconds next_look{};  // On the coarse clock.
+  int short_pieces = 0;
+  int contended_looks = 0;
+  bool was_yielding = false;
+};
+
+thread_local Watcher watcher;
+
+// It ticks every few milliseconds, and costs a fifth of the exact clock.
+std::chrono::nanoseconds coarse_time() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
 
 struct Nanoseconds {
   std::int64_t running = 0;
@@ -57,8 +78,7 @@ void hold_idle_team() {
   std::atomic<int> members = 0;  // The compiler would drop an empty region.
 #pragma omp parallel num_threads(sysconf(_SC_NPROCESSORS_ONLN) + 1)
   ++members;
-  while (Clock::now() < last_contended.load() + kPatience)
-    std::this_thread::sleep_until(last_contended.load() + kPatience);
+  std::this_thread::sleep_for(kYieldingTime);
   is_yielding = false;
 }
 
@@ -72,21 +92,33 @@ void set_block_time(bool yields) {
   set(yields ? 0 : usual);
 }
 
-}  // namespace
-
-void watch_for_contention() {
-  thread_local Clock::time_point next_look;
-  if (Clock::now() < next_look || omp_get_max_threads() == 1 || omp_in_parallel() != 0) return;
-  if (team_is_contended()) {
-    last_contended = Clock::now();
-    if (!is_yielding.exchange(true)) std::thread(hold_idle_team).detach();
+void look_at_team() {
+  if (omp_get_max_threads() == 1 || omp_in_parallel() != 0) return;
+  const bool is_contended = team_is_contended();
+  if (!watcher.was_yielding) {
+    watcher.contended_looks = is_contended ? watcher.contended_looks + 1 : 0;
+    if (watcher.contended_looks >= kContendedLooksInARow && !is_yielding.exchange(true))
+      std::thread(hold_idle_team).detach();
   }
-  set_block_time(is_yielding);
-  next_look = Clock::now() + kBetweenLooks;
+  watcher.was_yielding = is_yielding;
+  set_block_time(watcher.was_yielding);
 }
 
-bool yields_cores() {
-  return is_yielding;
+}  // namespace
+
+ContentionWatch::ContentionWatch() {
+  if (coarse_time() >= watcher.next_look) start_ = Clock::now();
+}
+
+ContentionWatch::~ContentionWatch() {
+  if (!start_) return;
+  if (Clock::now() - *start_ >= kLongWork) {
+    look_at_team();
+  } else if (++watcher.short_pieces < kShortPiecesToWaitFor) {
+    return;
+  }
+  watcher.short_pieces = 0;
+  watcher.next_look = coarse_time() + kBetweenLooks;
 }
 
 }  // namespace softnpu::kernels

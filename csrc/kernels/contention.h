@@ -6,12 +6,21 @@
 // watched, and while they are long the threads sleep instead.
 #pragma once
 
+#include <chrono>
+#include <optional>
+
 namespace softnpu::kernels {
 
-// Call this after work that took a millisecond or more, on the thread whose team did it.
-void watch_for_contention();
+// Surrounds a piece of work. If that took long, it looks at how the calling thread's team fared.
+class ContentionWatch {
+ public:
+  ContentionWatch();
+  ~ContentionWatch();
+  ContentionWatch(const ContentionWatch&) = delete;
+  ContentionWatch& operator=(const ContentionWatch&) = delete;
 
-// Whether the threads now sleep between kernels.
-bool yields_cores();
+ private:
+  std::optional<std::chrono::steady_clock::time_point> start_;  // Only if a look is due.
+};
 
 }  // namespace softnpu::kernels

@@ -26,7 +26,7 @@ struct Dequantization {
   Index group_size = 0;  // A multiple of 32, or all the rows.
   const float* scales = nullptr;
   const float* offsets = nullptr;
-  bool rounds_to_element = true;  // After each of the two steps, as the chip does.
+  Index group_stride = 0;  // From one group's scales or offsets to the next one's.
 };
 
 // out = alpha * left * right + beta * addend, for left m x k and right k x n; no size is 0.

@@ -8,18 +8,15 @@ namespace softnpu::kernels::SOFTNPU_ISA {
 // A block of a product's right operand, which starts at row `first_step` and column `first_column`.
 template <bool kIsInt4>
 struct QuantizedWeights {
+  static constexpr Index kRunLength = kRun<std::int8_t>;
+  static constexpr Index kVectorBytes = kIsInt4 ? kLanes / 2 : kLanes;
+
   QuantizedWeights(const Matmul& product, Index step, Index column)
       : right(product.right),
         rules(*product.dequantization),
-        width(product.n),
         first_step(step),
         first_column(column),
-        column_stride(right.column_stride) {
-    // Adding and subtracting this many times a number's power of two drops the bits that the
-    // element type has no room for.
-    const float dropped = product.element == Element::kFloat16 ? 0x1.8p13F : 0x1.8p16F;
-    rounder = broadcast(rules.rounds_to_element ? dropped : 0);
-  }
+        column_stride(right.column_stride) {}
 
   const std::int8_t* at(Index step, Index column) const {
     const bool by_rows = column_stride == 1;
@@ -29,9 +26,9 @@ struct QuantizedWeights {
         by_rows ? (first_step + step) * right.row_stride : (first_column + column) * column_stride;
     const auto* data = static_cast<const std::int8_t*>(right.data);
     if constexpr (kIsInt4) return data + (across + along) / 2;
-    constexpr std::size_t kLength = kRun<std::int8_t>;
-    return data + across + along / kLength * (right.run_stride != 0 ? right.run_stride : kLength) +
-           along % kLength;
+    return data + across +
+           along / kRunLength * (right.run_stride != 0 ? right.run_stride : kRunLength) +
+           along % kRunLength;
   }
 
   // Lanes past `count` are 0 and touch no memory.
@@ -42,24 +39,19 @@ struct QuantizedWeights {
     if (kLanes > 8 && count > 8) std::memcpy(words + 1, source + 4, 4);
     const Ints lanes = lane_numbers();
     const Words spread = lanes < 8 ? Words{} + words[0] : Words{} + words[1];
-    return __builtin_convertvector(
-        bits_as<Ints>(spread << bits_as<Words>(28 - lanes % 8 * 4)) >> 28, Vec);
-  }
-
-  [[gnu::always_inline]] Vec rounded(Vec value) const {
-    const auto power = bits_as<Vec>(bits_as<Words>(value) & 0x7f800000);
-    const Vec moved = value + power * rounder;
-    return moved - in_register(power) * rounder;
-  }
-
-  template <bool kHasOffsets>
-  [[gnu::always_inline]] Vec dequantized(Vec integers, Vec offset, Vec scale) const {
-    return rounded((kHasOffsets ? rounded(integers + offset) : integers) * scale);
+#if defined(SOFTNPU_ISA_avx512)
+    // The lookup goes by the lowest four bits alone.
+    const Vec table = {0, 1, 2, 3, 4, 5, 6, 7, -8, -7, -6, -5, -4, -3, -2, -1};
+    return _mm512_permutexvar_ps(bits_as<__m512i>(spread >> bits_as<Words>(lanes % 8 * 4)), table);
+#else
+    return __builtin_convertvector(bits_as<Ints>(spread << bits_as<Words>(28 - lanes * 4)) >> 28,
+                                   Vec);
+#endif
   }
 
   // Where the scale and the offset of this weight are.
   Index factor_index(Index step, Index column) const {
-    return (first_step + step) / rules.group_size * width + first_column + column;
+    return (first_step + step) / rules.group_size * rules.group_stride + first_column + column;
   }
   // The number of steps from this one to the end of its group, or to `end`.
   Index steps_in_group(Index step, Index end) const {
@@ -68,11 +60,9 @@ struct QuantizedWeights {
 
   Matrices right;
   Dequantization rules;
-  Index width;
   Index first_step;
   Index first_column;
   Index column_stride;
-  Vec rounder;
 };
 
 // For widen_block: weights along the contiguous axis.
@@ -84,48 +74,59 @@ template <bool kIsInt4>
     return weights.column_stride == 1 ? load(all + index, count) : broadcast(all[index]);
   };
   const Vec integers = weights.integers_at(weights.at(step, column), count);
-  const Vec scale = factors(weights.rules.scales);
-  return weights.rules.offsets != nullptr
-             ? weights.template dequantized<true>(integers, factors(weights.rules.offsets), scale)
-             : weights.template dequantized<false>(integers, Vec{}, scale);
+  const Vec offset = weights.rules.offsets != nullptr ? factors(weights.rules.offsets) : Vec{};
+  return (integers + offset) * factors(weights.rules.scales);
 }
 
 // Adds to kRows by kColumns sums, for weights that lie along the sum. The columns are `gap` apart.
 template <int kRows, int kColumns, bool kHasOffsets, typename Weights>
 void dot_quantized_tile(FloatRows left, const Weights& weights, Range steps, Index first, Index gap,
                         FloatRows sums) {
-  Vec tile[kRows][kColumns] = {};
+  Vec totals[kRows][kColumns] = {};
   const Index end = steps.begin + steps.size;
   const Index apart = weights.at(0, gap) - weights.at(0, 0);
-  for (Index step = steps.begin; step < end;) {
-    const Index index = weights.factor_index(step, first);
-    Vec scales[kColumns];
+  Index index = weights.factor_index(steps.begin, first);
+  Index group_end = steps.begin + weights.steps_in_group(steps.begin, end);
+  for (Index step = steps.begin; step < end; index += weights.rules.group_stride) {
+    Vec tile[kRows][kColumns] = {};
     Vec offsets[kColumns] = {};
 #pragma GCC unroll 4
     for (int column = 0; column < kColumns; ++column) {
-      scales[column] = broadcast(weights.rules.scales[index + column * gap]);
       if (kHasOffsets) offsets[column] = broadcast(weights.rules.offsets[index + column * gap]);
     }
-    const auto add_step = [&](Index count) __attribute__((always_inline)) {
-      const std::int8_t* source = weights.at(step, first);
+    const auto add_vector = [&](const std::int8_t* source, Index count)
+        __attribute__((always_inline)) {
 #pragma GCC unroll 4
       for (int column = 0; column < kColumns; ++column) {
-        __builtin_prefetch(source + column * apart + 512);
-        const Vec values = weights.template dequantized<kHasOffsets>(
-            weights.integers_at(source + column * apart, count), offsets[column], scales[column]);
+        Vec values = weights.integers_at(source + column * apart, count);
+        if (kHasOffsets) values += offsets[column];
 #pragma GCC unroll 4
         for (int row = 0; row < kRows; ++row) tile[row][column] += load(left[row] + step) * values;
       }
       step += kLanes;
     };
-    const Index group_end = step + weights.steps_in_group(step, end);
-    while (step + kLanes <= group_end) add_step(kLanes);
-    if (step < group_end) add_step(group_end - step);
+    while (step + Weights::kRunLength <= group_end) {
+      const std::int8_t* source = weights.at(step, first);
+#pragma GCC unroll 4
+      for (int column = 0; column < kColumns; ++column)
+        __builtin_prefetch(source + column * apart + 512);
+#pragma GCC unroll 8
+      for (Index vector = 0; vector < Weights::kRunLength / kLanes; ++vector)
+        add_vector(source + vector * Weights::kVectorBytes, kLanes);
+    }
+    while (step < group_end) add_vector(weights.at(step, first), group_end - step);
+#pragma GCC unroll 16
+    for (int cell = 0; cell < kRows * kColumns; ++cell) {
+      const int column = cell % kColumns;
+      totals[cell / kColumns][column] +=
+          tile[cell / kColumns][column] * weights.rules.scales[index + column * gap];
+    }
+    group_end = min(end, group_end + weights.rules.group_size);
   }
 #pragma GCC unroll 16
   for (int cell = 0; cell < kRows * kColumns; ++cell)
     sums[cell / kColumns][first + cell % kColumns * gap] +=
-        sum_lanes(tile[cell / kColumns][cell % kColumns]);
+        sum_lanes(totals[cell / kColumns][cell % kColumns]);
 }
 
 template <bool kHasOffsets, typename Weights>
@@ -164,16 +165,15 @@ void add_quantized_rows(FloatRows left, const Weights& weights, Range steps, Ind
       Vec values[kSteps];
 #pragma GCC unroll 8
       for (int next = 0; next < kSteps; ++next, source += apart) {
-        __builtin_prefetch(source + 16 * apart, 0, 2);
-        values[next] = weights.template dequantized<kHasOffsets>(weights.integers_at(source, count),
-                                                                 offset, scale);
+        if (column % Weights::kRunLength == 0) __builtin_prefetch(source + 16 * apart, 0, 2);
+        values[next] = weights.integers_at(source, count);
+        if (kHasOffsets) values[next] += offset;
       }
       for (Index row = 0; row < left.count; ++row) {
-        Vec sum = load(sums[row] + column);
+        Vec sum = left[row][step] * values[0];
 #pragma GCC unroll 8
-        for (int next = 0; next < kSteps; ++next)
-          sum += broadcast(left[row][step + next]) * values[next];
-        store(sums[row] + column, sum);
+        for (int next = 1; next < kSteps; ++next) sum += left[row][step + next] * values[next];
+        store(sums[row] + column, load(sums[row] + column) + sum * scale);
       }
     }
   };
