@@ -151,42 +151,63 @@ void dot_quantized_columns(FloatRows left, const Weights& weights, Range steps, 
   }
 }
 
-// Adds some steps of one group, for weights that lie along the columns.
-template <int kSteps, bool kHasOffsets, typename Weights>
-void add_quantized_rows(FloatRows left, const Weights& weights, Range steps, Index columns,
-                        FloatRows sums) {
-  const Index index = weights.factor_index(steps.begin, 0);
+// Adds some steps of one group to kRows by kVectors sums, for weights that lie along the columns.
+// Each vector has `count` columns.
+template <int kRows, int kVectors, bool kHasOffsets, typename Weights>
+[[gnu::always_inline]] inline void add_quantized_tile(FloatRows left, const Weights& weights,
+                                                      Range steps, Index factors, Index column,
+                                                      Index count, FloatRows sums) {
   const Index apart = weights.at(1, 0) - weights.at(0, 0);
-  const auto add_vector = [&](Index column, Index count) __attribute__((always_inline)) {
-    const Vec scale = load(weights.rules.scales + index + column, count);
-    const Vec offset = kHasOffsets ? load(weights.rules.offsets + index + column, count) : Vec{};
-    const std::int8_t* source = weights.at(steps.begin, column);
-    for (Index step = steps.begin; step < steps.begin + steps.size; step += kSteps) {
-      Vec values[kSteps];
-#pragma GCC unroll 8
-      for (int next = 0; next < kSteps; ++next, source += apart) {
-        if (column % Weights::kRunLength == 0) __builtin_prefetch(source + 16 * apart, 0, 2);
-        values[next] = weights.integers_at(source, count);
-        if (kHasOffsets) values[next] += offset;
-      }
-      for (Index row = 0; row < left.count; ++row) {
-        Vec sum = left[row][step] * values[0];
-#pragma GCC unroll 8
-        for (int next = 1; next < kSteps; ++next) sum += left[row][step + next] * values[next];
-        store(sums[row] + column, load(sums[row] + column) + sum * scale);
-      }
+  const Index ahead = weights.right.run_stride != 0 ? 32 * apart : 256;
+  const std::int8_t* sources[kVectors];
+  Vec offsets[kVectors] = {};
+#pragma GCC unroll 4
+  for (int vector = 0; vector < kVectors; ++vector) {
+    sources[vector] = weights.at(steps.begin, column + vector * kLanes);
+    if (kHasOffsets)
+      offsets[vector] = load(weights.rules.offsets + factors + column + vector * kLanes, count);
+  }
+  Vec tile[kRows][kVectors] = {};
+  for (Index step = 0, place = 0; step < steps.size; ++step, place += apart) {
+#pragma GCC unroll 4
+    for (int vector = 0; vector < kVectors; ++vector) {
+      if (vector * kLanes % Weights::kRunLength == 0)
+        __builtin_prefetch(sources[vector] + place + ahead);
+      Vec values = weights.integers_at(sources[vector] + place, count);
+      if (kHasOffsets) values += offsets[vector];
+#pragma GCC unroll 4
+      for (int row = 0; row < kRows; ++row)
+        tile[row][vector] += left[row][steps.begin + step] * values;
     }
-  };
+  }
+#pragma GCC unroll 16
+  for (int cell = 0; cell < kRows * kVectors; ++cell) {
+    const Index at = column + cell % kVectors * kLanes;
+    float* sum = sums[cell / kVectors] + at;
+    store(sum, load(sum) + tile[cell / kVectors][cell % kVectors] *
+                               load(weights.rules.scales + factors + at, count));
+  }
+}
+
+template <int kRows, bool kHasOffsets, typename Weights>
+void add_quantized_rows(FloatRows left, const Weights weights, Range steps, Index columns,
+                        FloatRows sums) {
+  constexpr int kVectors = kRows * 8 <= kRegisters ? 4 : 2;
+  const Index factors = weights.factor_index(steps.begin, 0);
   Index column = 0;
-  for (; column + kLanes <= columns; column += kLanes) add_vector(column, kLanes);
-  if (column < columns) add_vector(column, columns - column);
+  for (; column + kVectors * kLanes <= columns; column += kVectors * kLanes)
+    add_quantized_tile<kRows, kVectors, kHasOffsets>(left, weights, steps, factors, column, kLanes,
+                                                     sums);
+  for (; column < columns; column += kLanes)
+    add_quantized_tile<kRows, 1, kHasOffsets>(left, weights, steps, factors, column,
+                                              columns - column, sums);
 }
 
 // sums = left * weights, reading the weights once. The left rows are padded with zeros.
 template <bool kHasOffsets, typename Weights>
 void stream_quantized(FloatRows left, const Weights& weights, Index depth, Index columns,
                       FloatRows sums) {
-  constexpr Index kSteps = 8;
+  constexpr Index kSteps = 16;
   // So many steps of a matrix in runs keep the pieces that are read long, and their number small.
   constexpr Index kStepsInRuns = 256;
   const bool in_runs = weights.right.run_stride != 0;
@@ -195,12 +216,15 @@ void stream_quantized(FloatRows left, const Weights& weights, Index depth, Index
     if (weights.column_stride != 1) {
       count = min(depth - step, in_runs ? kStepsInRuns : depth);
       dot_quantized_columns<kHasOffsets>(left, weights, {step, count}, columns, sums);
-    } else if (const Index rest = weights.steps_in_group(step, depth); rest >= kSteps) {
-      count = in_runs ? min(rest / kSteps * kSteps, kStepsInRuns) : kSteps;
-      add_quantized_rows<kSteps, kHasOffsets>(left, weights, {step, count}, columns, sums);
     } else {
-      count = rest;
-      add_quantized_rows<1, kHasOffsets>(left, weights, {step, count}, columns, sums);
+      count = min(weights.steps_in_group(step, depth), in_runs ? kStepsInRuns : kSteps);
+      for (Index row = 0; row < left.count; row += 4) {
+        with_count<4>(left.count - row, [&](auto rows) {
+          add_quantized_rows<rows, kHasOffsets>({left[row], rows, left.stride}, weights,
+                                                {step, count}, columns,
+                                                {sums[row], rows, sums.stride});
+        });
+      }
     }
   }
 }
