@@ -23,6 +23,10 @@ def test_top_k_top_p():
 
     p, k = torch.tensor([0.9, 0.01, 0.6, 0.99]), ints(10, 50, 50, 1)
     check(torch_npu.npu_top_k_top_p, formula, torch.randn(4, 50) * 2, p, k)
+    check(torch_npu.npu_top_k_top_p, formula, torch.randn(4, 500) * 2, p, k)
+    tied = torch.randint(40, (4, 500)).float()
+    kept = on_npu(torch_npu.npu_top_k_top_p, tied, None, k).isfinite().cpu()
+    assert torch.equal(kept, tied >= tied.sort().values[range(4), 500 - k.long(), None])
     with faults("k"):
         on_npu(torch_npu.npu_top_k_top_p, torch.randn(1, 50), None, ints(51)).cpu()
 
