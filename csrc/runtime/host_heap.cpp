@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <mutex>
 
 namespace softnpu {
@@ -12,6 +13,11 @@ namespace {
 std::atomic<std::size_t> bytes_ever_reserved = 0;
 
 }  // namespace
+
+void keep_workspace_pages() {
+  void* volatile block = std::malloc((std::size_t{32} << 20) - (std::size_t{64} << 10));
+  std::free(block);
+}
 
 void note_reserved(std::size_t bytes) {
   bytes_ever_reserved += bytes;

@@ -11,6 +11,7 @@
 
 #include "runtime/error.h"
 #include "runtime/findings.h"
+#include "runtime/host_heap.h"
 #include "runtime/memory_log.h"
 
 namespace softnpu {
@@ -60,6 +61,7 @@ Runtime& Runtime::start() {
                 "every device.");
   }
   instance = new Runtime(settings);
+  keep_workspace_pages();
   log_operators();
   log_memory(settings.scheduler.dry);
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
