@@ -69,7 +69,8 @@ def evaluate(path: str, threads: int, tokens: int, position: int, sequences: int
         raise RuntimeError("This build of llama.cpp has no vector kernels, so it is no fair peer.")
     llama_cpp.llama_backend_init()
     loading = llama_cpp.llama_model_default_params()
-    loading.use_mmap = False
+    # Its AMX kernels stop with an illegal instruction when GCC 12 builds them.
+    loading.use_extra_bufts = b"AMX" not in llama_cpp.llama_print_system_info()
     model = llama_cpp.llama_model_load_from_file(path.encode(), loading)
     settings = llama_cpp.llama_context_default_params()
     settings.n_ctx, settings.n_seq_max = 1024 * sequences, sequences
