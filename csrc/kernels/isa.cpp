@@ -132,6 +132,10 @@ void swiglu(const Swiglu& activation) {
   active().kernels->swiglu(activation);
 }
 
+void gelu(const Gelu& activation) {
+  active().kernels->gelu(activation);
+}
+
 void rotate(const Rotary& rotary) {
   active().kernels->rotate(rotary);
 }

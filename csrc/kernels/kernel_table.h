@@ -13,7 +13,7 @@
 // Each is declared once in the headers above, and defined under simd/ in each set's namespace.
 #define SOFTNPU_FOR_EACH_KERNEL(apply)                                                          \
   apply(matmul) apply(attend) apply(attend_backward) apply(bucketize) apply(write_dropout_bits) \
-      apply(add) apply(rms_norm) apply(swiglu) apply(rotate) apply(quantize_rows)               \
+      apply(add) apply(rms_norm) apply(swiglu) apply(gelu) apply(rotate) apply(quantize_rows)   \
           apply(quant_matmul) apply(widen_lanes) apply(narrow_lanes) apply(round_lanes)         \
               apply(combine_lanes) apply(exponentiate) apply(multiply_tiles)                    \
                   apply(combine_elements)

@@ -40,6 +40,14 @@ struct Swiglu {
   Rows out;
 };
 
+// GELU in its form with tanh, on contiguous elements. `out` may be `input`.
+struct Gelu {
+  Element element = Element::kFloat16;
+  Index count = 0;
+  const void* input = nullptr;
+  void* out = nullptr;
+};
+
 // out = input * cos + turned(input) * sin, where each pair (a, b) turns into (-b, a). `out` may be
 // `input`.
 struct Rotary {
@@ -63,6 +71,7 @@ struct QuantizeRows {
 
 void rms_norm(const RmsNorm& norm);
 void swiglu(const Swiglu& activation);
+void gelu(const Gelu& activation);
 void rotate(const Rotary& rotary);
 void quantize_rows(const QuantizeRows& quantize);
 

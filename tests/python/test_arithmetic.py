@@ -1,8 +1,9 @@
-"""Small arithmetic has a kernel of its own, which must give the bits of PyTorch's."""
+"""Standard operators that have kernels of ours. Small arithmetic must give PyTorch's bits."""
 
 import pytest
 import torch
 
+from formulas import assert_matches
 from helpers import captured, held_stream
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -53,3 +54,16 @@ def test_queued_and_replayed_calls_keep_their_numbers():
     graph.replay()
     graph.replay()
     assert tensor.tolist() == [14] * 3
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_gelu_with_tanh(isa, dtype):
+    x = torch.linspace(-12, 12, 70_001).to(dtype)
+    expected = torch.nn.functional.gelu(x.double(), approximate="tanh")
+    assert_matches(torch.nn.functional.gelu(x.npu(), approximate="tanh"), expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:])
+def test_a_long_strided_dot_product_rounds_once(isa, dtype):
+    left, right = torch.rand(2, 20_002).to(dtype)
+    assert_matches(left.npu()[::2] @ right.npu()[1::2], left[::2].double() @ right[1::2].double())

@@ -1,6 +1,7 @@
 #include "backend/bridge/host_call.h"
 
 #include <ATen/native/Resize.h>
+#include <ATen/ops/empty_like.h>
 
 #include "backend/host_scope.h"
 
@@ -17,7 +18,14 @@ void run_converted(const Operator& op, Stack& stack, at::ScalarType narrow, at::
     };
   };
   const Stack originals = stack;
-  for (c10::IValue& argument : stack) argument = map_tensors(argument, converter(narrow, wide));
+  const auto blank = [&](const at::Tensor& out) {
+    return out.scalar_type() == narrow ? at::empty_like(out, wide) : out;
+  };
+  for (std::size_t index = 0; index < stack.size(); ++index) {
+    stack[index] = op.schema().arguments()[index].is_out()
+                       ? map_tensors(stack[index], blank)
+                       : map_tensors(stack[index], converter(narrow, wide));
+  }
   const Stack converted = stack;
   run_cpu_kernel(op, stack);
   write_back(op, originals, converted, stack);

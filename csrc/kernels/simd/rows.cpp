@@ -93,6 +93,25 @@ void swiglu(const Swiglu& activation) {
   });
 }
 
+// (1 + tanh(u)) / 2 is sigmoid(2 u), which loses no digits for a negative u.
+void gelu(const Gelu& activation) {
+  constexpr Index kPiece = 8192;
+  constexpr float kTwiceRootOfTwoOverPi = 1.59576912F;
+  with_floats(activation.element, activation.out, [&]<typename T>(T* all_out) {
+    parallel_for(
+        divide_up(activation.count, kPiece), threads_for(activation.count), [&](Index piece) {
+          const T* input = static_cast<const T*>(activation.input) + piece * kPiece;
+          T* out = all_out + piece * kPiece;
+          for_each_vector(
+              min(kPiece, activation.count - piece * kPiece), SOFTNPU_VECTOR(at, count) {
+                const Vec x = load(input + at, count);
+                store(out + at, x * sigmoid(kTwiceRootOfTwoOverPi * (x + 0.044715F * x * x * x)),
+                      count);
+              });
+        });
+  });
+}
+
 void rotate(const Rotary& rotary) {
   const Index half = rotary.space.columns / 2;
   const Vec signs = (lane_numbers() & 1) == 0 ? broadcast(-1) : broadcast(1);

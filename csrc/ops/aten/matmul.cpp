@@ -136,6 +136,17 @@ void multiply_by_vector(const Operator& op, Stack& stack) {
   stack.assign(1, out);
 }
 
+// As a row by a column. The CPU's kernel for 16 bits is up to a hundred times slower.
+void multiply_vectors(const Operator& op, Stack& stack) {
+  const at::Tensor& left = stack[0].toTensor();
+  const at::Tensor& right = stack[1].toTensor();
+  if (!op.written.empty() || left.dim() != 1 || right.dim() != 1) return run_cpu_kernel(op, stack);
+  const Product product{2, left.new_empty({1, 1}), left.unsqueeze(0), right.unsqueeze(1)};
+  if (!product.is_plain()) return run_cpu_kernel(op, stack);
+  product.run();
+  stack.assign(1, product.out.squeeze());
+}
+
 // Reads an NZ right operand as it lies.
 std::optional<Stack> multiply_by_nz(const Operator& op, Values arguments) {
   const std::size_t first = op.name == "aten::mm" || op.name == "aten::bmm" ? 0 : 1;
@@ -167,6 +178,7 @@ std::optional<Stack> multiply_by_nz(const Operator& op, Values arguments) {
 
 const Adjust matrix_products({"mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_"},
                              {.kernel = multiply, .with_formats = multiply_by_nz});
+const Adjust dot_products({"dot", "vdot"}, {.kernel = multiply_vectors});
 const Adjust vector_products({"addmv", "addmv_"}, {.kernel = multiply_by_vector});
 
 }  // namespace

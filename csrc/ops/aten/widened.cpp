@@ -3,6 +3,7 @@
 
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/convolution.h>
+#include <ATen/ops/mul.h>
 #include <ATen/ops/ones.h>
 #include <torch/library.h>
 
@@ -85,8 +86,16 @@ void multiply_elements(const Operator& op, Stack& stack) {
   widen_matching(op, stack);
 }
 
-// In bfloat16 the CPU rounds the exponent, and each step of a cube. A square has only one step.
+// In bfloat16 the CPU rounds the exponent, and each step of a cube. A square has only one step, but
+// in float16 it is slow unless it is a product.
 void raise_to_number(const Operator& op, Stack& stack) {
+  const at::Tensor& base = stack[0].toTensor();
+  if (at::Tensor out = stack[op.written[0]].toTensor();
+      base.scalar_type() == at::kHalf && out.scalar_type() == at::kHalf &&
+      !stack[1].toScalar().isComplex() && stack[1].toScalar().toDouble() == 2) {
+    at::mul_out(out, base, base);
+    return stack.assign(1, out);
+  }
   const bool is_coarse = stack[0].toTensor().scalar_type() == at::kBFloat16 &&
                          !stack[1].toScalar().isComplex() && stack[1].toScalar().toDouble() != 2;
   (is_coarse ? widen_matching : run_cpu_kernel)(op, stack);
@@ -110,6 +119,12 @@ const Adjust stepwise({"_add_relu", "_add_relu_", "logsumexp", "binary_cross_ent
                        "upsample_linear1d", "upsample_linear1d_backward", "upsample_trilinear3d",
                        "upsample_trilinear3d_backward"},
                       {.kernel = widen_matching});
+// The CPU's 16-bit kernels for these take an element at a time.
+const Adjust unvectorised({"_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "acos.out", "argmax.out",
+                           "argmin.out", "atan.out", "erfc.out", "erfc_", "erfinv.out", "erfinv_",
+                           "logit", "special_i1e.out", "std.correction", "tan.out", "tanh.out",
+                           "tanh_", "var.correction"},
+                          {.kernel = widen_matching});
 const Adjust powers({"pow.Tensor_Scalar_out", "pow_.Scalar"}, {.kernel = raise_to_number});
 const Adjust norms({"native_batch_norm_backward", "native_layer_norm_backward"},
                    {.kernel = differentiate_norm});
