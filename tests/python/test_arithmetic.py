@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import torch_npu
 from formulas import assert_matches
 from helpers import captured, held_stream
 
@@ -67,3 +68,11 @@ def test_gelu_with_tanh(isa, dtype):
 def test_a_long_strided_dot_product_rounds_once(isa, dtype):
     left, right = torch.rand(2, 20_002).to(dtype)
     assert_matches(left.npu()[::2] @ right.npu()[1::2], left[::2].double() @ right[1::2].double())
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_many_bfloat16_rows_by_an_nz_weight(transposed):
+    x, weight, bias = (torch.randn(size).bfloat16() for size in [(70, 150), (150, 150), (150,)])
+    packed = torch_npu.npu_format_cast(weight.npu(), 29)
+    ours = torch.addmm(bias.npu(), x.npu(), packed.T if transposed else packed, beta=2)
+    assert_matches(ours, x.double() @ (weight.T if transposed else weight).double() + 2 * bias)

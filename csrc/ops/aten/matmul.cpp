@@ -5,6 +5,10 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/baddbmm.h>
+#include <ATen/ops/bmm.h>
+#include <ATen/ops/mm.h>
 #include <c10/util/strides.h>
 
 #include "backend/bridge/host_call.h"
@@ -21,6 +25,7 @@ namespace {
 
 // Below this many multiply-adds, oneDNN's set-up costs more than its instructions save.
 constexpr std::int64_t kSmallProduct = std::int64_t{1} << 20;
+constexpr std::int64_t kRowsThatRepayUnpacking = 64;
 
 // Whether two tensors may have an element in common. Slices of one buffer often have none.
 bool may_overlap(const at::Tensor& first, const at::Tensor& second) {
@@ -79,6 +84,17 @@ struct Product {
   void run() const {
     const at::Tensor columns = with_a_unit_stride(right);
     run_with(matrices(columns));
+  }
+
+  void run_in_pytorch(const at::Tensor& columns) const {
+    at::Tensor target = out;
+    if (!addend.defined()) {
+      rank == 2 ? at::mm_out(target, left, columns) : at::bmm_out(target, left, columns);
+    } else if (rank == 2) {
+      at::addmm_out(target, addend, left, columns, beta, alpha);
+    } else {
+      at::baddbmm_out(target, addend, left, columns, beta, alpha);
+    }
   }
 
   // Reads `columns` in place of the right operand.
@@ -171,8 +187,13 @@ std::optional<Stack> multiply_by_nz(const Operator& op, Values arguments) {
   on_host.out = launch.writes(out);
   on_host.left = launch.reads(left);
   on_host.addend = launch.reads(product->addend);
-  on_host.right = launch.reads(weights->bytes_in(right));
-  launch.run([on_host, weights] { on_host.run_with(weights->in(on_host.right)); });
+  on_host.right = host_view(launch.reads(weights->bytes_in(right)).storage(), right);
+  launch.run([on_host, weights] {
+    const kernels::Matrices packed = weights->in(on_host.right);
+    if (on_host.out.size(-2) < kRowsThatRepayUnpacking || !on_host.is_faster_in_pytorch())
+      return on_host.run_with(packed);
+    on_host.run_in_pytorch(unpacked_matrices(packed, on_host.right));
+  });
   return Stack{out};
 }
 

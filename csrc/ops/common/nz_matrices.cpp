@@ -56,15 +56,19 @@ kernels::Matrices NzMatrices::in(const at::Tensor& alias, std::int64_t first) co
   return matrices;
 }
 
-at::Tensor unpacked_bytes(const kernels::Matrices& matrices, const at::Tensor& weight) {
+at::Tensor unpacked_matrices(const kernels::Matrices& matrices, const at::Tensor& weight) {
+  const std::int64_t run = kRunBytes / weight.element_size();
   const bool transposed = matrices.row_stride == 1;
   const at::Tensor stored = transposed ? weight.mT() : weight;
   const std::int64_t batches = weight.dim() == 3 ? weight.size(0) : 1;
+  // Each run moves as two 16-byte numbers, which is far faster than element by element.
+  const std::int64_t unit = run / 2;
   const at::Tensor runs = at::from_blob(
-      matrices.data,
-      {batches, stored.size(-2), (stored.size(-1) + kRunBytes - 1) / kRunBytes, kRunBytes},
-      {matrices.batch_stride, kRunBytes, matrices.run_stride, 1}, at::kByte);
-  const at::Tensor plain = runs.flatten(2).narrow(2, 0, stored.size(-1)).view(stored.sizes());
+      matrices.data, {batches, stored.size(-2), (stored.size(-1) + run - 1) / run, 2},
+      {matrices.batch_stride / unit, 2, matrices.run_stride / unit, 1}, at::kComplexDouble);
+  const at::Tensor rows =
+      runs.clone(at::MemoryFormat::Contiguous).flatten(2).view(weight.scalar_type());
+  const at::Tensor plain = rows.narrow(2, 0, stored.size(-1)).view(stored.sizes());
   return transposed ? plain.mT() : plain;
 }
 

@@ -23,7 +23,7 @@ struct NzMatrices {
   std::int64_t matrix_bytes = 0;
 };
 
-// A plain uint8 copy of a weight of bytes, with its rows or its columns contiguous as they were.
-at::Tensor unpacked_bytes(const kernels::Matrices& matrices, const at::Tensor& weight);
+// A plain copy of a host alias of the weight, with its rows or its columns contiguous as they were.
+at::Tensor unpacked_matrices(const kernels::Matrices& matrices, const at::Tensor& weight);
 
 }  // namespace softnpu
