@@ -4,12 +4,14 @@
 #include <omp.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <ctime>
 #include <fstream>
 #include <thread>
+#include <utility>
 
 namespace softnpu::kernels {
 namespace {
@@ -20,9 +22,9 @@ constexpr std::chrono::milliseconds kBetweenLooks{25};
 // A look wakes the whole team, which is only worth it after work that took this long.
 constexpr std::chrono::milliseconds kLongWork{1};
 constexpr int kShortPiecesToWaitFor = 64;
-// The team is contended if it waits for a core for this share of the time that it runs.
-constexpr double kLongWaits = 0.2;
-constexpr int kContendedLooksInARow = 2;
+// The team is contended if, in two looks together, it waits for a core for this share of the time
+// that it runs in one. So a short disturbance does not count.
+constexpr double kLongWaits = 0.6;
 // Waking counts as waiting too, so sleeping threads cannot tell when the machine is idle again.
 // They try spinning after this long.
 constexpr std::chrono::seconds kYieldingTime{2};
@@ -32,7 +34,7 @@ std::atomic<bool> is_yielding = false;
 struct Watcher {
   std::chrono::nanoseconds next_look{};  // On the coarse clock.
   int short_pieces = 0;
-  int contended_looks = 0;
+  double last_share = 0;
   bool was_yielding = false;
 };
 
@@ -60,7 +62,7 @@ Nanoseconds since_last_look() {
   return change;
 }
 
-bool team_is_contended() {
+double waiting_share() {
   std::int64_t running = 0;
   std::int64_t waiting = 0;
 #pragma omp parallel reduction(+ : running, waiting)
@@ -69,7 +71,7 @@ bool team_is_contended() {
     running += own.running;
     waiting += own.waiting;
   }
-  return static_cast<double>(waiting) > kLongWaits * static_cast<double>(running);
+  return running > 0 ? static_cast<double>(waiting) / static_cast<double>(running) : 0;
 }
 
 // GNU's OpenMP has no call that changes how threads wait. But it stops spinning while it has more
@@ -94,10 +96,10 @@ void set_block_time(bool yields) {
 
 void look_at_team() {
   if (omp_get_max_threads() == 1 || omp_in_parallel() != 0) return;
-  const bool is_contended = team_is_contended();
+  const double share = waiting_share();
   if (!watcher.was_yielding) {
-    watcher.contended_looks = is_contended ? watcher.contended_looks + 1 : 0;
-    if (watcher.contended_looks >= kContendedLooksInARow && !is_yielding.exchange(true))
+    const double before = std::exchange(watcher.last_share, std::min(share, kLongWaits / 2));
+    if (share + before > kLongWaits && !is_yielding.exchange(true))
       std::thread(hold_idle_team).detach();
   }
   watcher.was_yielding = is_yielding;

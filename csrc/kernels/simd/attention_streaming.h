@@ -106,11 +106,11 @@ inline bool has_interleaved_heads(const Attention& attention) {
   return attention.key_heads > 1 && attention.key.rows.head_stride < attention.key.rows.row_stride;
 }
 
-// Where a token's heads lie side by side, as in a paged cache, they take turns over a few keys at a
-// time. Memory is then read nearly in order.
+// Where a token's heads lie side by side, as in a paged cache, they take turns over as many keys
+// as stay in L2. What the hardware fetches beside one head then serves the next.
 template <typename T>
 void attend_streaming(const Attention& attention, Index batch, Range heads) {
-  constexpr Index kInterleavedKeys = 32;
+  constexpr Index kInterleavedKeys = 128;
   const QueryGroup first(attention, batch, heads.begin);
   const Index head_floats = StreamedHead::floats(first);
   const Scratch floats(heads.size * head_floats + (first.rows() + 1) * kStreamedKeys);
