@@ -101,11 +101,12 @@ def test_bad_ranks_are_refused(options, cause):
 
 
 def test_checkpoints_are_kept(tmp_path):
-    for name in ("weights", "model.safetensors", "last.ckpt"):
+    (tmp_path / "old").mkdir()
+    for name in ("weights", "model.safetensors", "last.ckpt", "old/step.pt"):
         torch.save(torch.ones(3), tmp_path / name)
-    saved = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    saved = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     program = f"""
-        import os, pytest, safetensors.torch, torch
+        import os, shutil, pytest, safetensors.torch, torch
         os.chdir({str(tmp_path)!r})
         state = {{"weight": torch.ones(1 << 20, device="npu")}}
         with pytest.warns(match="Its values mean nothing"):
@@ -117,10 +118,11 @@ def test_checkpoints_are_kept(tmp_path):
             lambda: open("last.ckpt", "wb"),
             lambda: os.replace("new.pt", "last.ckpt"),
             lambda: os.remove("model.safetensors"),
+            lambda: os.chdir("/") or shutil.rmtree({str(tmp_path / "old")!r}),
         ):
             with pytest.raises(PermissionError, match="dry run"):
                 lose()
-        assert torch.load("last.ckpt").sum() == 3
+        assert torch.load({str(tmp_path / "last.ckpt")!r}).sum() == 3
         """
     assert run_python(program, SOFTNPU_DRY="1").stderr.count("this is a dry run") == 1
     assert saved == {path: path.read_bytes() for path in saved}

@@ -49,15 +49,16 @@ def _claim(file: Any) -> None:
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-        file = arguments[0]
+        file, folder = arguments[0], -1
     elif event == "os.rename":
-        file = arguments[1]
+        file, folder = arguments[1], arguments[3]
     elif event == "os.remove":
-        file = arguments[0]
+        file, folder = arguments
     else:
         return
     if not isinstance(file, int) and _CHECKPOINT.fullmatch(os.path.basename(os.fsdecode(file))):
-        _claim(file)
+        # A name may be relative to an open folder, as those of shutil.rmtree are.
+        _claim(os.path.join(f"/proc/self/fd/{folder}" if folder >= 0 else "", os.fsdecode(file)))
 
 
 def _guarded(save: Callable[..., Any], keyword: str) -> Callable[..., Any]:

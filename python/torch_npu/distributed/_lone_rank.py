@@ -49,7 +49,8 @@ def _keeping_own_objects(receive: Callable[..., Any]) -> Callable[..., Any]:
             return receive(*args, **kwargs)
         sender = given.get("src") or 0
         if given.get("group_src") is not None:
-            sender = dist.get_global_rank(group or dist.group.WORLD, given["group_src"])
+            members = group or distributed_c10d._get_default_group()
+            sender = dist.get_global_rank(members, given["group_src"])
         if sender == dist.get_rank():
             return receive(*args, **kwargs)
         warnings.warn(
