@@ -61,13 +61,15 @@ def _llama_cpp(name: str, model: Path, tokens: int, position: int, sequences: in
 def _llama_cpp_rows(folder: Path) -> Iterator[str]:
     llama_peer.write_model(float16 := folder / "float16.gguf")
     llama_peer.write_model(int8 := folder / "int8.gguf", quantized=True)
-    for work, ours, peer, target in [
-        ("prefill, 512 tokens", _prefill, ("llama.cpp", float16, 512, 0), 1),
-        ("decode, batch 1", partial(decode, 1), ("llama.cpp", float16, 1, CONTEXT), 1.15),
-        ("decode, W8A8", partial(decode, 1, True), ("llama.cpp, Q8_0", int8, 1, CONTEXT), 1.2),
-        ("decode, batch 8", partial(decode, 8), ("llama.cpp", float16, 1, CONTEXT, 8), 1.8),
+    prefilling = _llama_cpp("llama.cpp", float16, 512, 0)
+    yield speed("prefill, 512 tokens", Side("softnpu", _prefill), [prefilling], 1)
+    for work, batch, model, target in [
+        ("decode, batch 1", 1, float16, 1.15),
+        ("decode, W8A8 against Q8_0", 1, int8, 1.2),
+        ("decode, batch 8", 8, float16, 1.8),
     ]:
-        yield speed(work, Side("softnpu", ours), [_llama_cpp(*peer)], target)
+        ours = Side("softnpu", partial(decode, batch, int8=model == int8))
+        yield speed(work, ours, [_llama_cpp("llama.cpp", model, 1, CONTEXT, batch)], target)
 
 
 def _decode_beside_spinners(count: int) -> Work:
@@ -107,7 +109,8 @@ def _decode_rows() -> Iterator[str]:
         Side(name, partial(_decode_beside_spinners, count), reports=True)
         for name, count in (("busy", len(os.sched_getaffinity(0))), ("idle", 0))
     )
-    yield speed_row("decode beside a spinning process a core", *measure(busy, idle, rounds=3), 0.33)
+    crowded, alone = measure(busy, idle, rounds=3)
+    yield speed_row("decode beside a spinning process a core", crowded, alone, 0.33)
 
 
 def _rms_norm(x: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
