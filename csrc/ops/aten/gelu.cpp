@@ -15,9 +15,12 @@ void choose_gelu_form(const Operator& op, std::span<c10::IValue> arguments) {
   if (always_tanh && form.toStringView() == "none") form = "tanh";
 }
 
-// PyTorch's kernel for the form with tanh takes three times as long as its exact one.
+// PyTorch's kernel for the form with tanh takes three times as long as its exact one. Where that
+// costs little it is kept, so that small results have the CPU's bits.
 void compute_gelu(const Operator& op, Stack& stack) {
-  if (op.written.empty()) return run_cpu_kernel(op, stack);
+  constexpr std::int64_t kFewestElements = 16384;
+  if (op.written.empty() || stack[0].toTensor().numel() < kFewestElements)
+    return run_cpu_kernel(op, stack);
   const at::Tensor& input = stack[0].toTensor();
   const at::Tensor out = stack[op.written[0]].toTensor();
   const at::ScalarType dtype = input.scalar_type();
