@@ -76,3 +76,15 @@ def test_many_bfloat16_rows_by_an_nz_weight(transposed):
     packed = torch_npu.npu_format_cast(weight.npu(), 29)
     ours = torch.addmm(bias.npu(), x.npu(), packed.T if transposed else packed, beta=2)
     assert_matches(ours, x.double() @ (weight.T if transposed else weight).double() + 2 * bias)
+
+
+def test_dropout_in_place_drops_the_same_elements():
+    results = []
+    for in_place in (False, True):
+        leaf = torch.arange(1.0, 200, device="npu", requires_grad=True)
+        torch.manual_seed(3)
+        dropped = torch.nn.functional.dropout(leaf * 1, 0.75, inplace=in_place)
+        dropped.sum().backward()
+        assert torch.equal(leaf.grad, (dropped != 0) * 4.0)
+        results.append(dropped)
+    assert torch.equal(*results)
