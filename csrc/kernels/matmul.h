@@ -27,6 +27,9 @@ struct Dequantization {
   const float* scales = nullptr;
   const float* offsets = nullptr;
   Index group_stride = 0;  // From one group's scales or offsets to the next one's.
+  // Whether each of the two steps rounds, as on the chip. With up to kThinRows rows they never do:
+  // that would take longer than reading the weights.
+  bool rounds_to_element = true;
 };
 
 // out = alpha * left * right + beta * addend, for left m x k and right k x n; no size is 0.

@@ -159,7 +159,10 @@ def test_quantised_weights_in_every_layout(isa, layout, dtype):
         ours = torch_npu.npu_weight_quant_batchmatmul(
             x.npu(), stored, *factors, antiquant_group_size=group
         )
-        assert_matches(ours, x.double() @ ((weight.double() + offset[of_row]) * scale[of_row]))
+        # With many rows, each step of the dequantisation rounds as on the chip.
+        kind = dtype if rows > 8 else torch.float64
+        dequantised = (weight.to(kind) + offset[of_row]) * scale[of_row]
+        assert_matches(ours, x.double() @ dequantised.double())
 
 
 def test_quant_matmul_cuts_a_packed_scale_and_broadcasts_batches():

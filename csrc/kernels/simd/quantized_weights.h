@@ -16,7 +16,8 @@ struct QuantizedWeights {
         rules(*product.dequantization),
         first_step(step),
         first_column(column),
-        column_stride(right.column_stride) {}
+        column_stride(right.column_stride),
+        element(product.element) {}
 
   const std::int8_t* at(Index step, Index column) const {
     const bool by_rows = column_stride == 1;
@@ -49,6 +50,14 @@ struct QuantizedWeights {
 #endif
   }
 
+  // Adding and subtracting a multiple of a number's power of two drops the bits that the element
+  // type has no room for.
+  [[gnu::always_inline]] Vec rounded(Vec value) const {
+    const float multiple = element == Element::kFloat16 ? 0x1.8p13F : 0x1.8p16F;
+    const Vec large = bits_as<Vec>(bits_as<Words>(value) & 0x7f800000) * multiple;
+    return rules.rounds_to_element ? (value + large) - large : value;
+  }
+
   // Where the scale and the offset of this weight are.
   Index factor_index(Index step, Index column) const {
     return (first_step + step) / rules.group_size * rules.group_stride + first_column + column;
@@ -63,6 +72,7 @@ struct QuantizedWeights {
   Index first_step;
   Index first_column;
   Index column_stride;
+  Element element;
 };
 
 // For widen_block: weights along the contiguous axis.
@@ -74,8 +84,10 @@ template <bool kIsInt4>
     return weights.column_stride == 1 ? load(all + index, count) : broadcast(all[index]);
   };
   const Vec integers = weights.integers_at(weights.at(step, column), count);
-  const Vec offset = weights.rules.offsets != nullptr ? factors(weights.rules.offsets) : Vec{};
-  return (integers + offset) * factors(weights.rules.scales);
+  const Vec moved = weights.rules.offsets != nullptr
+                        ? weights.rounded(integers + factors(weights.rules.offsets))
+                        : integers;
+  return weights.rounded(moved * factors(weights.rules.scales));
 }
 
 // Adds to kRows by kColumns sums, for weights that lie along the sum. The columns are `gap` apart.
