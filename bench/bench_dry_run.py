@@ -1,6 +1,6 @@
 """The time and host memory of the dry-run examples, beside those of their imports alone."""
 
-import os
+import re
 import subprocess
 import sys
 import time
@@ -15,22 +15,28 @@ _ROUNDS = 3
 _MOST_MEBIBYTES = 2048
 
 
-def _seconds_and_mebibytes(command: list[str]) -> tuple[float, float]:
+def _seconds_and_mebibytes(program: str, options: list[str]) -> tuple[float, float]:
+    # The peak that `wait4` gives would start from this process's size.
+    program += "\nprint(open('/proc/self/status').read())"
+    command = [
+        sys.executable,
+        "-m",
+        "softnpu",
+        "run",
+        *options,
+        "--",
+        sys.executable,
+        "-c",
+        program,
+    ]
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status != 0:
-        raise RuntimeError(f"This failed: {' '.join(command)}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return time.perf_counter() - start, int(re.findall(r"VmHWM:\s*(\d+)", output)[0]) / 1024
 
 
 def _rows_of(work: str, example: str, options: list[str], most_seconds: float) -> Iterator[str]:
-    dry_run = [sys.executable, "-m", "softnpu", "run", "--dry", *options, "--"]
-    commands = (
-        [*dry_run, sys.executable, str(_EXAMPLES / example)],
-        [sys.executable, "-c", _IMPORTS],
-    )
-    rounds = [[_seconds_and_mebibytes(command) for command in commands] for _ in range(_ROUNDS)]
+    programs = ((_EXAMPLES / example).read_text(), _IMPORTS)
+    rounds = [[_seconds_and_mebibytes(each, options) for each in programs] for _ in range(_ROUNDS)]
     for index, (unit, most) in enumerate((("s", most_seconds), ("MiB", _MOST_MEBIBYTES))):
         ours, peer = (
             Figure("the imports", [each[side][index] for each in rounds], unit) for side in (0, 1)
@@ -40,5 +46,5 @@ def _rows_of(work: str, example: str, options: list[str], most_seconds: float) -
 
 
 def rows() -> Iterator[str]:
-    yield from _rows_of("7B, 4 tokens from 2,048", "generate_7b.py", [], 60)
-    yield from _rows_of("70B, 2 steps as 1 rank of 64", "fsdp_70b.py", ["--ranks=64"], 120)
+    yield from _rows_of("7B, 4 tokens from 2,048", "generate_7b.py", ["--dry"], 60)
+    yield from _rows_of("70B, 2 steps as 1 of 64", "fsdp_70b.py", ["--dry", "--ranks=64"], 120)
