@@ -26,7 +26,18 @@ def is_active() -> bool:
 
 
 class _GlooWithoutPeers(_Group):  # type: ignore[misc, valid-type]
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+    def __init__(
+        self,
+        store: dist.Store,
+        rank: int,
+        size: int,
+        timeout: timedelta,
+        enable_reconfigure: bool = False,  # PyTorch passes it from 2.14 on.
+    ) -> None:
+        if enable_reconfigure:
+            raise NotImplementedError(
+                "A dry run of one rank does not implement enable_reconfigure."
+            )
         options = _Group.Options()
         options._timeout = timeout
         options._stands_in_for_gloo = True
