@@ -12,6 +12,8 @@
 namespace softnpu {
 namespace {
 
+thread_local int depth_of_inner_calls = 0;
+
 bool is_scalar_type(const c10::Type& type) {
   if (type.kind() == c10::TypeKind::OptionalType) return is_scalar_type(*type.containedTypes()[0]);
   return type.kind() == c10::TypeKind::NumberType || type.kind() == c10::TypeKind::FloatType;
@@ -85,6 +87,14 @@ void wait_as_fallback_does(std::string_view operation, Stream& stream) {
 
 }  // namespace
 
+InnerCalls::InnerCalls() {
+  ++depth_of_inner_calls;
+}
+
+InnerCalls::~InnerCalls() {
+  --depth_of_inner_calls;
+}
+
 void add_tensor(chips::Call& call, std::string_view name, const at::Tensor& tensor,
                 bool is_in_list) {
   if (!tensor.defined() || tensor.is_sparse()) return;
@@ -131,6 +141,7 @@ bool check_call(std::string_view operation, const c10::FunctionSchema& schema,
   chips::Call call(operation);
   call.overload = schema.overload_name();
   call.is_captured = stream != nullptr && Capture::on(*stream) != nullptr;
+  call.is_inner = depth_of_inner_calls > 0;
   call.tensors.reserve(arguments.size());
   call.attributes.reserve(arguments.size());
   for (std::size_t index = 0; index < arguments.size(); ++index)

@@ -29,6 +29,16 @@ bool check_call(const chips::Call& call, Stream* stream = nullptr);
 void add_tensor(chips::Call& call, std::string_view name, const at::Tensor& tensor,
                 bool is_in_list = false);
 
+// While one lives, this thread's calls are steps of a vendor's operator that softnpu composes from
+// others. The chip has one kernel for the whole, and need not have one for each step.
+class InnerCalls {
+ public:
+  InnerCalls();
+  ~InnerCalls();
+  InnerCalls(const InnerCalls&) = delete;
+  InnerCalls& operator=(const InnerCalls&) = delete;
+};
+
 namespace detail {
 void report_broken(const chips::Rule& rule, std::string_view operation,
                    std::span<const std::string> values);

@@ -40,7 +40,9 @@ struct Call {
   std::vector<Tensor> tensors;
   std::vector<Attribute> attributes;
   bool is_captured = false;  // Known for standard operators alone.
-  // If a rule read a scalar or is_captured, a call that has the same plan may fare differently.
+  bool is_inner = false;     // Made by softnpu, as one step of a vendor's operator.
+  // If a rule read a scalar, is_captured or is_inner, a call with the same plan may fare
+  // differently.
   mutable bool may_vary = false;
 };
 

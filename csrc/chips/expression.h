@@ -23,6 +23,7 @@ struct Expression {
     kOperator,
     kOverload,
     kCaptured,
+    kInner,
     kProperty,
     kIndex,
     kAdd,

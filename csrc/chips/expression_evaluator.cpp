@@ -148,6 +148,9 @@ class Evaluator {
       case Kind::kCaptured:
         scope_.call.may_vary = true;
         return from_truth(scope_.call.is_captured);
+      case Kind::kInner:
+        scope_.call.may_vary = true;
+        return from_truth(scope_.call.is_inner);
       case Kind::kProperty:
         return property(operand(0), node.property);
       case Kind::kIndex:

@@ -27,7 +27,8 @@ constexpr auto kSpecialNames = std::to_array<Spelling>({{"None", Kind::kNone},
                                                         {"tensor", Kind::kEachTensor},
                                                         {"operator", Kind::kOperator},
                                                         {"overload", Kind::kOverload},
-                                                        {"captured", Kind::kCaptured}});
+                                                        {"captured", Kind::kCaptured},
+                                                        {"inner_call", Kind::kInner}});
 
 bool is_digit(char letter) {
   return letter >= '0' && letter <= '9';

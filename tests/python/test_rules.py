@@ -85,6 +85,24 @@ def test_strict_raises_for_refusals_and_warns_for_documented_limits():
         assert words in outcome, (call, outcome)
 
 
+def test_a_chip_need_not_have_the_steps_that_an_operator_is_composed_of():
+    found = outcomes(
+        [
+            "torch_npu.npu_quant_scatter(cache, rows, updates, scales, axis=-2, quant_axis=-1)",
+            "torch_npu.npu_quant_scatter_(cache, rows, updates, scales)",
+            "torch_npu.npu_quant_scatter(cache, rows, updates, scales, axis=-1)",
+            "torch_npu.scatter_update(cache, rows, updates.char(), -2)",
+        ],
+        "cache, rows = ones(2, 4, 32, dtype=torch.int8), ones(2, dtype=torch.int32)\n"
+        "updates, scales = ones(2, 1, 32), ones(1, 1, 32, dtype=torch.float32)",
+        SOFTNPU_SOC="Ascend310P3",
+    )
+    composed, in_place, failed, direct = found.values()
+    assert (composed, in_place) == ("ran", "ran")
+    assert "axis must not be the last" in failed
+    assert "scatter_update is not documented for the Ascend310P3" in direct
+
+
 def test_each_rule_of_the_files_is_broken_once_and_passed_by_a_twin():
     command = [sys.executable, "-m", "rule_cases"]
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)

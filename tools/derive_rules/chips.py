@@ -51,6 +51,7 @@ def derive(upstream: Path, registered: Registry) -> list[Rule]:
             ],
             chips=family,
             level="documented",
+            when="not inner_call",
             message="{operator} is not documented for the {chip}.",
             source=f"Ascend/op-plugin, {PAGES}",
         )

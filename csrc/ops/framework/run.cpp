@@ -51,6 +51,7 @@ class Runner {
     if (call_.device.is_privateuseone()) reject_if_hidden(operation());
     if (op_.is_composite) {
       if (has_real_tensors()) check_call(operation(), schema_, call_.values);
+      const InnerCalls steps;
       return op_.composite(call_);
     }
     const Results shapes = op_.shapes(call_);

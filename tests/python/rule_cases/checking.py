@@ -25,7 +25,7 @@ CHIPS = {
     "310B": "Ascend310B1",
 }
 _BUILT_IN = re.compile(
-    r"tensor|operator|overload|captured|chip|len|min|max|sum|prod|as_dtype|bool"
+    r"tensor|operator|overload|captured|inner_call|chip|len|min|max|sum|prod|as_dtype|bool"
     r"|(q?u?int|b?float|hifloat|complex)\d.*"
 )
 
