@@ -11,6 +11,7 @@ from torch_npu._patches import (
     flex_attention,
     modules,
     packed_storage,
+    profiler,
     tensors,
     triton_launches,
 )
@@ -25,6 +26,7 @@ def install() -> None:
         flex_attention,
         modules,
         packed_storage,
+        profiler,
         tensors,
         triton_launches,
     ):
