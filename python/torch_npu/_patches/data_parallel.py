@@ -1,4 +1,4 @@
-"""The copies between devices that `nn.DataParallel` needs. PyTorch has them for CUDA alone."""
+"""What `nn.DataParallel` needs, and PyTorch has for CUDA alone."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -56,7 +56,28 @@ def _unless_cuda(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callab
     return choose
 
 
+def _run_replicas_on_the_device() -> None:
+    """Before 2.10, PyTorch runs each replica on a CUDA stream."""
+    theirs = torch.nn.DataParallel.parallel_apply
+
+    def parallel_apply(self: Any, replicas: Any, inputs: Any, kwargs: Any) -> list[Any]:
+        if self.src_device_obj.type != "npu":
+            return theirs(self, replicas, inputs, kwargs)
+        # Launches do not wait for the device, so the replicas need no threads to overlap.
+        outputs = []
+        for replica, arguments, keywords, device in zip(
+            replicas, inputs, kwargs, self.device_ids, strict=False
+        ):
+            with npu.device(device):
+                outputs.append(replica(*arguments, **keywords))
+        return outputs
+
+    torch.nn.DataParallel.parallel_apply = parallel_apply  # type: ignore[method-assign]
+
+
 def install() -> None:
+    if torch.__version__ < "2.10":
+        _run_replicas_on_the_device()
     for ours in (_broadcast, _broadcast_coalesced, _scatter, _gather):
         theirs = getattr(torch._C, ours.__name__, None)
         setattr(torch._C, ours.__name__, _unless_cuda(ours, theirs) if theirs else ours)
