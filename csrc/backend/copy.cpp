@@ -28,6 +28,11 @@ void order(Stream& first, Stream& second) {
 }
 
 auto copier(at::Tensor target, at::Tensor source) {
+  // The CPU cannot copy float4 in torch 2.9.
+  if (target.scalar_type() == at::kFloat4_e2m1fn_x2 && source.dtype() == target.dtype()) {
+    target = target.view(at::kByte);
+    source = source.view(at::kByte);
+  }
   return [target = std::move(target), source = std::move(source)] { target.copy_(source); };
 }
 
