@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from helpers import clean_environment, run_python
 
@@ -28,9 +29,9 @@ def run_on_ranks(size, programs):
 
 
 def test_two_ranks_agree_with_one_process():
-    run_on_ranks(
-        2, "by_rows attention experts older_operators compiled fused_collectives adam_w pipeline"
-    )
+    programs = "by_rows attention experts older_operators compiled fused_collectives adam_w"
+    # torch 2.9 opens a pipeline by sending an int64 to a rank that receives a float32.
+    run_on_ranks(2, programs + " pipeline" * (torch.__version__ >= "2.10"))
 
 
 @pytest.mark.full

@@ -113,7 +113,10 @@ def test_prolog_in_each_quantisation(weights, caches, internal_formats):
     assert_near(rope.flatten(0, 1), wanted_rope, rope.dtype)
 
     slots = call["cache_index"].flatten()
-    rows, ropes = (given[name].cpu().view(16, -1)[slots] for name in ("kv_cache", "kr_cache"))
+    rows, ropes = (
+        torch.stack([given[name].cpu().view(16, -1)[slot] for slot in slots.tolist()])
+        for name in ("kv_cache", "kr_cache")
+    )
     if caches == 3:
         rows, ropes, factors = (part.clone() for part in rows.split([LATENT, 2 * ROPE, 8], 1))
         assert_near(real(rows, factors.view(torch.float32)), latent, rows.dtype)

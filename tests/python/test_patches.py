@@ -1,6 +1,7 @@
 """What upstream's patches of PyTorch give its users."""
 
 import copy
+import functools
 import multiprocessing.reduction
 
 import pytest
@@ -103,8 +104,12 @@ def test_from_dlpack_shares_a_device_tensor():
 
 
 def test_torch_npu_does_not_break_a_compiled_graph():
+    # Before 2.12, Dynamo cannot trace a subclass of torch.autocast.
+    plain = functools.partial(torch.autocast, "npu")
+    autocast = torch.npu.amp.autocast if torch.__version__ >= "2.12" else plain
+
     def step(x):
-        with torch.npu.amp.autocast(enabled=torch.npu.is_available()):
+        with autocast(enabled=torch.npu.is_available()):
             product = x @ x
         torch.npu.synchronize()
         return product + torch.npu.device_count() + torch.npu.current_device()

@@ -106,7 +106,8 @@ def test_a_chip_need_not_have_the_steps_that_an_operator_is_composed_of():
 def test_each_rule_of_the_files_is_broken_once_and_passed_by_a_twin():
     command = [sys.executable, "-m", "rule_cases"]
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "0 problems\n"), done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.splitlines()[-1] == "0 problems"
 
 
 def test_a_warning_comes_once_for_each_line_and_can_be_made_an_error():

@@ -72,7 +72,10 @@ case("scaled-mm-float32-bias", lambda dtype: scaled_mm(out=dtype, bias=bfloat16)
 case("scaled-mm-bias-dtype", lambda dtype: scaled_mm(bias=dtype), bfloat16, float16)
 case("scaled-mm-result-scale", lambda given: scaled_mm(rescaled=given), False, True)
 case(
-    "scaled-mm-rowwise-layout", lambda order: scaled_mm(scales=(16, 1), order=order), (1, 0), (0, 1)
+    "scaled-mm-rowwise-layout",
+    lambda options: scaled_mm(**options),
+    {"scales": (16, 1)} if torch.__version__ >= "2.12" else {},  # Before that, no row has a scale.
+    {"scales": (16, 1), "order": (0, 1)},
 )
 
 case(
