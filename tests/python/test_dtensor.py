@@ -3,9 +3,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 
-from helpers import clean_environment, run_python
+from helpers import clean_environment, needs_torch, run_python
 
 PROGRAMS = Path(__file__).with_name("dtensor_programs.py")
 
@@ -29,9 +28,12 @@ def run_on_ranks(size, programs):
 
 
 def test_two_ranks_agree_with_one_process():
-    programs = "by_rows attention experts older_operators compiled fused_collectives adam_w"
-    # torch 2.9 opens a pipeline by sending an int64 to a rank that receives a float32.
-    run_on_ranks(2, programs + " pipeline" * (torch.__version__ >= "2.10"))
+    run_on_ranks(2, "by_rows attention experts older_operators compiled fused_collectives adam_w")
+
+
+@needs_torch("2.10", "pipeline whose first send and receive agree in dtype")
+def test_a_pipeline_of_two_ranks_agrees_with_one_process():
+    run_on_ranks(2, "pipeline")
 
 
 @pytest.mark.full
