@@ -106,8 +106,9 @@ def test_a_chip_need_not_have_the_steps_that_an_operator_is_composed_of():
 def test_each_rule_of_the_files_is_broken_once_and_passed_by_a_twin():
     command = [sys.executable, "-m", "rule_cases"]
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.splitlines()[-1] == "0 problems"
+    # In older torches, Gloo prints a line when it connects.
+    printed = [line for line in done.stdout.splitlines() if not line.startswith("[Gloo] ")]
+    assert (done.returncode, printed) == (0, ["0 problems"]), done.stderr
 
 
 def test_a_warning_comes_once_for_each_line_and_can_be_made_an_error():
